@@ -1,0 +1,67 @@
+"""A linker for ONNX models: it inlines functions, converts opsets and joins models into one.
+
+Public are `inliner`, `compose` and the other names in `__all__`. Everything else is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxlink import compose, inliner
+    from onnxlink._errors import InvalidModelError, LinkError, LinkWarning, VerificationError
+    from onnxlink.native.blueprint import chain
+    from onnxlink.native.control import loop, switch
+    from onnxlink.native.model import Model, load, verify
+    from onnxlink.native.pipeline import Pipeline
+    from onnxlink.native.transforms import convert, inline
+    from onnxlink.native.values import Part, Value
+    from onnxlink.verifying.verifier import Verification
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "InvalidModelError",
+    "LinkError",
+    "LinkWarning",
+    "Model",
+    "Part",
+    "Pipeline",
+    "Value",
+    "Verification",
+    "VerificationError",
+    "chain",
+    "compose",
+    "convert",
+    "inline",
+    "inliner",
+    "load",
+    "loop",
+    "switch",
+    "verify",
+]
+
+# Names are imported on first use, so that `onnxlink --help` does not wait for onnx.
+_HOMES = {
+    "_errors": ("InvalidModelError", "LinkError", "LinkWarning", "VerificationError"),
+    "native.blueprint": ("chain",),
+    "native.control": ("loop", "switch"),
+    "native.model": ("Model", "load", "verify"),
+    "native.pipeline": ("Pipeline",),
+    "native.transforms": ("convert", "inline"),
+    "native.values": ("Part", "Value"),
+    "verifying.verifier": ("Verification",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in ("compose", "inliner"):
+            return import_module(f"onnxlink.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"onnxlink.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'onnxlink' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

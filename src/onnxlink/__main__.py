@@ -1,0 +1,3 @@
+from onnxlink.cli import main
+
+main()

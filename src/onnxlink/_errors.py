@@ -1,0 +1,79 @@
+"""The errors and warnings that users see, and the phrases they share."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from onnx.checker import ValidationError
+
+
+class LinkError(ValueError):
+    """A request that onnxlink cannot carry out exactly."""
+
+
+class InvalidModelError(LinkError, ValidationError):
+    """A model that breaks a rule of ONNX."""
+
+
+class VerificationError(LinkError):
+    """A result that does not compute what its sources do."""
+
+
+class LinkWarning(UserWarning):
+    """Something that was left undone, dropped or not verified."""
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's program that called into the package."""
+    package = os.path.dirname(__file__) + os.sep
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, LinkWarning, stacklevel=level)
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Name the file or part in any LinkError raised inside."""
+    try:
+        yield
+    except LinkError as error:
+        raise type(error)(f"{subject}: {error}") from error.__cause__
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    quoted = [repr(name) for name in names]
+    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known names closest to `name`."""
+    choices = list(dict.fromkeys(known))
+    if close := difflib.get_close_matches(str(name), choices, n=3):
+        return f"Did you mean {' or '.join(map(repr, close))}?"
+    return f"Choose from {listing(choices)}." if choices else "There are none."
+
+
+def require_type(value: object, expected: type, parameter: str) -> None:
+    if not isinstance(value, expected):
+        found = type(value).__name__
+        raise TypeError(f"{parameter} must be an onnx.{expected.__name__}, not {found}.")
+
+
+def pairs(items: Iterable[Iterable[str]], parameter: str) -> list[tuple[str, str]]:
+    """An argument that lists pairs of names. A string of two letters is not one."""
+    found = []
+    for item in items:
+        pair = () if isinstance(item, str) else tuple(item)
+        if len(pair) != 2 or not all(isinstance(name, str) for name in pair):
+            raise TypeError(f"{parameter} must list pairs of strings, and {item!r} is not one.")
+        found.append((pair[0], pair[1]))
+    return found
