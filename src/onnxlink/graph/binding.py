@@ -1,0 +1,151 @@
+"""Turning a function and a call into plain nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+
+from onnxlink._errors import InvalidModelError
+from onnxlink.graph.names import Names
+from onnxlink.graph.prune import remove_where
+from onnxlink.graph.rename import each_local, rename
+from onnxlink.graph.types import symbolic_dimensions
+from onnxlink.graph.walk import (
+    all_nodes,
+    attribute_graphs,
+    defined_names,
+    free_names,
+    subgraphs,
+)
+
+AttributeLookup = Callable[[str], AttributeProto | None]
+
+
+def body_graph(function: FunctionProto) -> GraphProto:
+    """A copy of the function's nodes as a graph, in which its inputs are free names."""
+    graph = GraphProto(node=function.node, value_info=function.value_info)
+    for name in function.output:
+        graph.output.add(name=name)
+    return graph
+
+
+def set_body(function: FunctionProto, graph: GraphProto) -> None:
+    del function.node[:], function.value_info[:]
+    function.node.extend(graph.node)
+    function.value_info.extend(graph.value_info)
+
+
+def copy_node(node: NodeProto) -> NodeProto:
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    return copy
+
+
+def substitute_attributes(node: NodeProto, lookup: AttributeLookup) -> None:
+    """Replace each reference by its value, once, and drop those that have none."""
+    unset = set()
+    for attribute in node.attribute[:]:
+        if not attribute.ref_attr_name:
+            for graph in attribute_graphs(attribute):
+                for inner in graph.node:
+                    substitute_attributes(inner, lookup)
+        elif (value := lookup(attribute.ref_attr_name)) is None:
+            unset.add(attribute.name)
+        else:
+            name, doc_string = attribute.name, attribute.doc_string
+            attribute.CopyFrom(value)
+            attribute.name = name
+            if doc_string and not attribute.doc_string:
+                attribute.doc_string = doc_string
+    if unset:
+        remove_where(node.attribute, lambda attribute: attribute.name in unset)
+
+
+def localize(graph: GraphProto, free: dict[str, str], names: Names, prefix: str = "") -> None:
+    """Rename the free names of `graph` as given, and give all its own values fresh names."""
+    refresh = each_local(lambda name: names.fresh(prefix + name))
+    rename(graph, {**free, **refresh(graph)}, local=refresh)
+
+
+@dataclass
+class Body:
+    """A function's nodes with the attributes of one call filled in.
+
+    A graph argument reads the caller's values. These are `captured`, and are passed as further
+    inputs after the declared ones.
+    """
+
+    graph: GraphProto
+    inputs: list[str]
+    outputs: list[str]
+    captured: list[str]
+
+    @classmethod
+    def bind(cls, function: FunctionProto, call: NodeProto) -> Body:
+        graph = body_graph(function)
+        arguments = {attribute.name: attribute for attribute in call.attribute[:]}
+        defaults = {attribute.name: attribute for attribute in function.attribute_proto[:]}
+        has_graphs = any(map(attribute_graphs, [*arguments.values(), *defaults.values()]))
+        names = Names.of_values(function) if has_graphs else Names()
+        captured = {n: names.fresh(n) for g in subgraphs(call) for n in free_names(g)}
+
+        def lookup(name: str, inside: tuple[str, ...] = ()) -> AttributeProto | None:
+            value = arguments.get(name, defaults.get(name))
+            if value is None or not attribute_graphs(value):
+                return value
+            if name in inside:
+                raise InvalidModelError(
+                    f"The default of {name!r} in the function {function.name!r} refers to itself."
+                )
+            copy = AttributeProto()
+            copy.CopyFrom(value)
+            for subgraph in attribute_graphs(copy):
+                localize(subgraph, captured if name in arguments else {}, names)
+                if name not in arguments:  # a default belongs to the function, references and all
+                    for node in subgraph.node:
+                        substitute_attributes(node, lambda n: lookup(n, (*inside, name)))
+            return copy
+
+        for node in graph.node:
+            if node.attribute:
+                substitute_attributes(node, lookup)
+        # A symbolic name would promise equal sizes at every call.
+        for dimension in symbolic_dimensions(graph):
+            dimension.ClearField("dim_param")
+        del graph.output[:]
+        return cls(graph, [*function.input, *captured.values()], function.output[:], [*captured])
+
+    def name_nodes(self) -> None:
+        """Give every node a name of its own."""
+        nodes = list(all_nodes(self.graph))
+        wanted = distinct_node_names([n.name for n in nodes], [n.op_type for n in nodes])
+        for node, name in zip(nodes, wanted, strict=True):
+            node.name = name
+
+    def place(self, label: str, arguments: Sequence[str]) -> GraphProto:
+        """A copy under `label/`, with one argument for each input and then each output."""
+        prefix = label + "/"
+        graph = GraphProto()
+        graph.CopyFrom(self.graph)
+        # A name that the body never defines must stay undefined, not find a value of the caller.
+        values = {name: prefix + name for name in defined_names(graph) + free_names(graph)}
+        values.update(zip(self.inputs + self.outputs, arguments, strict=True))
+        values.pop("", None)
+        rename(
+            graph,
+            values,
+            local=each_local(lambda name: prefix + name),
+            node_name=lambda node: prefix + node.name,
+        )
+        return graph
+
+
+def distinct_node_names(names: list[str], op_types: list[str]) -> list[str]:
+    """`names` with the gaps filled from the operators, and the repeats numbered."""
+    unique = set(names)
+    if len(unique) == len(names) and "" not in unique:
+        return names
+    fresh = Names().fresh
+    return [fresh(name or op_type) for name, op_type in zip(names, op_types, strict=True)]

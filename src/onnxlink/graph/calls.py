@@ -1,0 +1,126 @@
+"""Local functions and who calls them."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from graphlib import CycleError, TopologicalSorter
+
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+
+from onnxlink._errors import InvalidModelError, LinkError
+from onnxlink.graph.columns import NodeTable
+from onnxlink.graph.imports import canonical
+from onnxlink.graph.walk import all_nodes, default_graphs, model_nodes, root_graphs
+
+FunctionId = tuple[str, str, str]  # domain, name, overload
+
+MAX_CALL_DEPTH = 100
+
+
+def function_id(function: FunctionProto) -> FunctionId:
+    return canonical(function.domain), function.name, function.overload
+
+
+def callee_id(node: NodeProto) -> FunctionId:
+    return canonical(node.domain), node.op_type, node.overload
+
+
+def display_name(id_: FunctionId) -> str:
+    domain, name, overload = id_
+    return f"{domain}{'.' if domain else ''}{name}{':' if overload else ''}{overload}"
+
+
+def count_operators(owner: GraphProto | FunctionProto, table: NodeTable) -> Counter[FunctionId]:
+    """How often each operator or function is used in `owner`, subgraphs included."""
+    if table.has_subgraphs or (isinstance(owner, FunctionProto) and default_graphs(owner)):
+        return Counter(map(callee_id, all_nodes(owner)))
+    domains = table.column("domain")
+    if "ai.onnx" in domains:
+        domains = list(map(canonical, domains))
+    return Counter(zip(domains, table.column("op_type"), table.column("overload"), strict=True))
+
+
+class CallGraph:
+    """A snapshot of a model's calls. Making one refuses cycles and chains that are too deep."""
+
+    def __init__(self, model: ModelProto) -> None:
+        self.functions: dict[FunctionId, FunctionProto] = {}
+        for function in model.functions:
+            if self.functions.setdefault(function_id(function), function) != function:
+                name = display_name(function_id(function))
+                raise InvalidModelError(f"The function {name!r} has two different definitions.")
+        self.tables = {id_: NodeTable(function) for id_, function in self.functions.items()}
+        self.uses = {i: count_operators(f, self.tables[i]) for i, f in self.functions.items()}
+        self.root_tables = [NodeTable(graph) for graph in root_graphs(model)]
+        self.root_uses: Counter[FunctionId] = Counter()
+        for graph, table in zip(root_graphs(model), self.root_tables, strict=True):
+            self.root_uses += count_operators(graph, table)
+        self.callees = {
+            i: [c for c in uses if c in self.functions] for i, uses in self.uses.items()
+        }
+        self.callees_first = self._sorted()
+        self.depth = self._depth()
+
+    def reachable(self, starts: Iterable[FunctionId]) -> set[FunctionId]:
+        """The functions among `starts`, and all that those call."""
+        found: set[FunctionId] = set()
+        pending = [id_ for id_ in starts if id_ in self.functions]
+        while pending:
+            if (id_ := pending.pop()) not in found:
+                found.add(id_)
+                pending += self.callees[id_]
+        return found
+
+    def reaching(self, ends: Iterable[FunctionId]) -> set[FunctionId]:
+        """The functions among `ends`, and all that call those."""
+        found = set(ends)
+        for id_ in self.callees_first:
+            if not found.isdisjoint(self.callees[id_]):
+                found.add(id_)
+        return found
+
+    def operators(self) -> set[FunctionId]:
+        """All that nodes refer to, apart from the local functions."""
+        return set(self.root_uses).union(*self.uses.values()) - self.functions.keys()
+
+    @contextmanager
+    def room_to_recurse(self) -> Iterator[None]:
+        """Passes recurse along calls, and the deepest chain allowed needs more than the default."""
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + 20 * self.depth if self.depth > 10 else limit)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+    def _sorted(self) -> list[FunctionId]:
+        try:
+            return list(TopologicalSorter(self.callees).static_order())
+        except CycleError as error:
+            cycle = " -> ".join(map(display_name, reversed(error.args[1])))
+            raise InvalidModelError(
+                f"Functions call each other in a cycle: {cycle}. ONNX allows no recursion."
+            ) from None
+
+    def _depth(self) -> int:
+        depths: dict[FunctionId, int] = {}
+        for id_ in self.callees_first:
+            depths[id_] = 1 + max((depths[callee] for callee in self.callees[id_]), default=0)
+            if depths[id_] > MAX_CALL_DEPTH:
+                raise LinkError(
+                    f"Calls nest more than {MAX_CALL_DEPTH} deep below the function "
+                    f"{display_name(id_)!r}, which is more than ONNX allows."
+                )
+        return max(depths.values(), default=0)
+
+
+def rename_functions(model: ModelProto, new_names: Mapping[FunctionId, str]) -> None:
+    if new_names:
+        for node in model_nodes(model):
+            if (name := new_names.get(callee_id(node))) is not None:
+                node.op_type = name
+        for function in model.functions:
+            function.name = new_names.get(function_id(function), function.name)

@@ -1,0 +1,71 @@
+"""Opset imports, and the IR version that they call for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from onnx import FunctionProto, GraphProto, ModelProto, OperatorSetIdProto, helper
+
+from onnxlink.graph.columns import Census
+from onnxlink.graph.prune import remove_where
+from onnxlink.graph.walk import all_nodes, initializer_names, owners
+
+Versions = dict[str, int]
+
+FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
+
+
+def canonical(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def versions_of(owner: ModelProto | FunctionProto) -> Versions:
+    """The imports by domain. Of repeated ones the last counts, as in onnx and onnxruntime."""
+    return {canonical(entry.domain): entry.version for entry in owner.opset_import[:]}
+
+
+def as_imports(versions: Mapping[str, int]) -> list[OperatorSetIdProto]:
+    return [helper.make_opsetid(domain, version) for domain, version in versions.items()]
+
+
+def set_versions(owner: ModelProto | FunctionProto, versions: Mapping[str, int]) -> None:
+    if [(entry.domain, entry.version) for entry in owner.opset_import] != list(versions.items()):
+        del owner.opset_import[:]
+        owner.opset_import.extend(as_imports(versions))
+
+
+def used_domains(holders: Iterable[GraphProto | FunctionProto]) -> set[str]:
+    return {canonical(domain) for owner in holders for domain in Census(owner).written_domains()}
+
+
+def respell_default_domain(model: ModelProto) -> None:
+    """Write the domain `ai.onnx` as "", the one spelling that the checker takes everywhere."""
+    importers: list[ModelProto | FunctionProto] = [model, *model.functions]
+    for importer in importers:
+        if any(entry.domain == "ai.onnx" for entry in importer.opset_import[:]):
+            set_versions(importer, versions_of(importer))
+    for owner in owners(model):
+        if b"ai.onnx" in owner.SerializeToString() and "ai.onnx" in Census(owner).written_domains():
+            for node in all_nodes(owner):
+                node.domain = canonical(node.domain)
+    for function in model.functions:
+        if function.domain == "ai.onnx":
+            function.domain = ""
+
+
+def raise_ir_version(model: ModelProto, at_least: int = 0) -> None:
+    """Raise the IR version to `at_least`, and to what the imports came with."""
+    released_with = [
+        helper.OP_SET_ID_VERSION_MAP.get((domain or "ai.onnx", version), 0)
+        for domain, version in versions_of(model).items()
+    ]
+    set_ir_version(model, max(model.ir_version, at_least, *released_with))
+
+
+def set_ir_version(model: ModelProto, version: int) -> None:
+    if model.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS <= version:
+        # IR 3 lists its weights as inputs. Later, that would let callers override them, and a
+        # runtime would no longer fold or pack them.
+        weights = set(initializer_names(model.graph))
+        remove_where(model.graph.input, lambda value: value.name in weights)
+    model.ir_version = version
