@@ -1,0 +1,1 @@
+"""A weightless graph plus where its weights are; reading and writing files."""
