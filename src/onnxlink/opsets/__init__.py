@@ -1,0 +1,1 @@
+"""Which version steps change meaning, their rewrites, schema bodies, and choosing a target."""

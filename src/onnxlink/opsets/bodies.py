@@ -1,0 +1,62 @@
+"""The bodies by which schemas define operators in terms of others."""
+
+from __future__ import annotations
+
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
+from onnx.defs import OpSchema
+
+from onnxlink.graph.binding import substitute_attributes
+from onnxlink.graph.walk import GRAPH_TYPES
+from onnxlink.opsets.refusal import Inexact
+from onnxlink.opsets.scope import Scope
+
+
+def with_all_attributes(node: NodeProto, schema: OpSchema, scope: Scope) -> NodeProto:
+    """A bare copy of `node` with references resolved and the schema's defaults filled in."""
+
+    def lookup(name: str) -> AttributeProto | None:
+        value = scope.attribute(name)
+        if value is not None and value.type in GRAPH_TYPES:
+            raise Inexact("its graph is an argument of the function that it is in")
+        return value
+
+    bare = NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
+    substitute_attributes(bare, lookup)
+    given = {attribute.name for attribute in bare.attribute[:]}
+    for name, definition in sorted(schema.attributes.items()):
+        if name not in given and definition.default_value.type:
+            bare.attribute.append(definition.default_value)
+    bare.input.extend(name if scope.is_given(name) else "" for name in node.input[:])
+    bare.output.extend(node.output[:])
+    return bare
+
+
+def is_typed(schema: OpSchema) -> bool:
+    """Whether the body depends on the node and on the types of its inputs."""
+    return bool(schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+def schema_body(
+    node: NodeProto, schema: OpSchema, input_types: list[TypeProto | None], target: int
+) -> FunctionProto:
+    """The body that is written for the opset nearest to `target`."""
+    versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]  # type: ignore[attr-defined]
+    version = max((v for v in versions if v <= target), default=min(versions))
+    try:
+        if is_typed(schema):
+            content = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+                version,
+                node.SerializeToString(),
+                [b"" if type_ is None else type_.SerializeToString() for type_ in input_types],
+            )
+        else:
+            content = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+    except (ValueError, RuntimeError, IndexError):
+        content = b""
+    function = FunctionProto.FromString(content)
+    if not function.node:
+        pairs = zip(node.input, input_types, strict=False)
+        if any(name and type_ is None for name, type_ in pairs):
+            raise Inexact("the types of its inputs cannot be worked out")
+        raise Inexact("onnx has no body for its attributes and shapes")
+    return function

@@ -1,0 +1,1 @@
+"""The rewrites that the table in `steps` names, by family of operators."""

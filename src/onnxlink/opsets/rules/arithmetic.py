@@ -1,0 +1,129 @@
+"""Elementwise operators, reductions, products and signals."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxlink.opsets.rewrite import Rewrite, exact_float, require
+from onnxlink.opsets.rules.common import inputs_to_attributes
+
+_FLOAT_MAX = float(np.finfo(np.float32).max)
+_HAMMING_17 = {"alpha": float(np.float32(25 / 46)), "beta": float(np.float32(21 / 46))}
+
+
+def clip_up_11(node: Rewrite) -> None:
+    bounds = {"min": -_FLOAT_MAX, "max": _FLOAT_MAX}
+    for index, (name, widest) in enumerate(bounds.items(), 1):
+        value = node.pop(name, widest)
+        # The old default is the range of a float, and the new one that of the input's type.
+        if value != widest or node.dtype(0) == np.float64:
+            node.set_input(index, node.literal_like(value, 0))
+
+
+def clip_down_11(node: Rewrite) -> None:
+    low, high = node.input(1), node.input(2)
+    if all(_fits_attribute(node, index) for index in (1, 2) if node.input(index)):
+        for index, (name, widest) in enumerate({"min": -np.inf, "max": np.inf}.items(), 1):
+            if node.input(index):
+                node.set(**{name: exact_float(node.known(index, name), name)})
+            elif node.dtype(0) == np.float64:
+                node.set(**{name: widest})
+        node.keep_inputs(1)
+    elif low and high:
+        node.become("Min", node.before("Max", node.input(0), low), high)
+    else:
+        node.become("Max" if low else "Min", node.input(0), low or high)
+
+
+def _fits_attribute(node: Rewrite, index: int) -> bool:
+    value = node.constant(index)
+    with np.errstate(over="ignore"):
+        return value is not None and bool((value.astype(np.float32) == value).all())
+
+
+def no_broadcasting(node: Rewrite) -> None:
+    """Max, Min, Sum and Mean took only equal shapes before opset 8."""
+    inputs = node.node.input[:]
+    shapes = {node.shape(index) for index in range(len(inputs))}
+    shape = next(iter(shapes))
+    if len(set(inputs)) == 1 or (len(shapes) == 1 and shape is not None and None not in shape):
+        return
+    require(node.node.op_type == "Sum", "its inputs may need broadcasting, which came later")
+    total = inputs[0]
+    for name in inputs[1:-1]:
+        total = node.before("Add", total, name)
+    node.become("Add", total, inputs[-1])
+
+
+def pow_down_12(node: Rewrite) -> None:
+    """The exponent had the type of the base."""
+    base, exponent = node.dtype(0), node.dtype(1)
+    if base is None or exponent is None or base == exponent or base.kind != "f":
+        return
+    if (value := node.constant(1)) is not None:
+        with np.errstate(over="ignore"):
+            fits = (value.astype(base) == value).all()
+        require(fits, f"its exponent would be rounded as {base}")
+        node.set_input(1, node.literal(value, base))
+
+
+def mod_down_28(node: Rewrite) -> None:
+    if not node.get("fmod", 0):
+        require(node.known_dtype(0).kind in "iu", "the older operator needs fmod=1 for floats")
+
+
+def reduce_down(node: Rewrite) -> None:
+    inputs_to_attributes("axes")(node)
+    is_noop = node.pop("noop_with_empty_axes", 0)
+    if node.get("axes"):
+        return
+    node.drop("axes")
+    if is_noop:
+        # The others still apply their elementwise part, which their schema bodies spell out.
+        plain = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
+        require(node.node.op_type in plain, "the older operator has no noop_with_empty_axes")
+        node.become("Identity", node.input(0))
+
+
+def top_k_down_11(node: Rewrite) -> None:
+    if node.get("axis", -1) < -1:
+        node.set(axis=node.from_front(node.get("axis")))
+    if not node.pop("largest", 1):
+        require(node.known_dtype(0).kind == "f", "the older operator has no largest=0")
+        node.set_input(0, node.before("Neg", node.input(0)))
+        node.after("Neg")
+
+
+def top_k_down_10(node: Rewrite) -> None:
+    node.set(k=int(node.known(1, "K").item()))
+    node.keep_inputs(1)
+
+
+def gemm_down_11(node: Rewrite) -> None:
+    if not node.input(2):
+        node.set_input(2, node.literal(0, node.known_dtype(0)))
+
+
+def gemm_down_29(node: Rewrite) -> None:
+    require(len(node.known_shape(0)) == 2, "the older operator takes only a matrix as A")
+    if node.get("beta", 1.0) == 0:
+        node.keep_inputs(2)  # C is ignored now, but a NaN in it used to show
+
+
+def dft_up_20(node: Rewrite) -> None:
+    node.set_input(2, node.literal(node.pop("axis", 1)))
+
+
+def dft_down_20(node: Rewrite) -> None:
+    axis = int(node.known(2, "axis").item()) if node.input(2) else -2
+    node.set(axis=axis if node.shape(0) is None else node.from_front(axis))
+    node.keep_inputs(2)
+
+
+def hamming_up_29(node: Rewrite) -> None:
+    node.set(**_HAMMING_17)
+
+
+def hamming_down_29(node: Rewrite) -> None:
+    for name, fixed in _HAMMING_17.items():
+        require(node.pop(name) == fixed, f"the older operator has {name} fixed at {fixed:.6f}")

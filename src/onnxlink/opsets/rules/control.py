@@ -1,0 +1,74 @@
+"""If, Scan and the optionals."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from onnxlink.graph import types
+from onnxlink.graph.binding import copy_node
+from onnxlink.graph.walk import subgraphs
+from onnxlink.opsets.refusal import Inexact
+from onnxlink.opsets.rewrite import Rewrite, require
+
+
+def if_down_11(node: Rewrite) -> None:
+    """Both branches had to give the same shapes."""
+    if len(subgraphs(node.original)) != 2 or node.place.is_replacement:
+        return
+    first, second = (node.scope.inner(node.original, position) for position in (0, 1))
+    for one, other in zip(first.graph.output, second.graph.output, strict=False):
+        a, b = first.shaped_type_of(one.name), second.shaped_type_of(other.name)
+        differ = a is not None and b is not None and types.shape_conflict(a, b)
+        require(not differ, "its branches give different shapes")
+
+
+def scan_up_9(node: Rewrite) -> None:
+    """Scan 8 ran once for each entry of a leading batch axis, as a Scan around a Scan now does."""
+    require(not node.input(0), "sequence_lens was removed")
+    del node.node.input[0]
+    if directions := node.pop("directions"):
+        node.set(scan_input_directions=directions)
+    inner = copy_node(node.node)
+    inner.name = node.fresh("Scan")
+    inner.input[:] = [node.fresh("input") for _ in inner.input]
+    inner.output[:] = [node.fresh("output") for _ in inner.output]
+    untyped = helper.make_empty_tensor_value_info
+    inputs, outputs = list(map(untyped, inner.input)), list(map(untyped, inner.output))
+    body = helper.make_graph([inner], node.fresh("batch"), inputs, outputs)
+    node.become("Scan", *node.node.input, body=body, num_scan_inputs=len(inner.input))
+
+
+def scan_down_9(node: Rewrite) -> None:
+    """Run as a batch of one."""
+    for name in ("scan_input_axes", "scan_output_axes", "scan_output_directions"):
+        require(not any(node.pop(name, [])), f"the older operator has no {name}")
+    if directions := node.pop("scan_input_directions"):
+        node.set(directions=directions)
+    node.node.input[:] = ["", *(node.before("Unsqueeze", n, axes=[0]) for n in node.node.input)]
+    for index in range(len(node.node.output)):
+        node.after("Squeeze", output=index, axes=[0])
+
+
+def scan_down_11(node: Rewrite) -> None:
+    axes = node.get("scan_input_axes", [])
+    if min(axes, default=0) < 0:
+        first = len(node.node.input) - len(axes)
+        node.set(scan_input_axes=[node.from_front(a, first + i) for i, a in enumerate(axes)])
+    require(min(node.get("scan_output_axes", []), default=0) >= 0, "an output axis is negative")
+
+
+def has_element_down_18(node: Rewrite) -> None:
+    if not node.input(0) or not _takes_an_optional(node):
+        node.become("Constant", value=numpy_helper.from_array(np.array(bool(node.input(0)))))
+
+
+def get_element_down_18(node: Rewrite) -> None:
+    if not _takes_an_optional(node):
+        node.become("Identity", node.input(0))
+
+
+def _takes_an_optional(node: Rewrite) -> bool:
+    if (type_ := node.scope.type_of(node.input(0))) is None:
+        raise Inexact(f"the type of {node.input(0)!r} is not known")
+    return type_.HasField("optional_type")

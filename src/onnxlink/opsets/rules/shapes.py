@@ -1,0 +1,153 @@
+"""Operators that move values about: Reshape, Shape, Split, Slice, Squeeze, Pad, and Constant."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import TensorProto, numpy_helper
+
+from onnxlink.opsets.folding import constant_value
+from onnxlink.opsets.refusal import Inexact
+from onnxlink.opsets.rewrite import Rewrite, exact_float, require
+from onnxlink.opsets.rules.common import inputs_to_attributes, spread_over_axes
+
+_TO_THE_END = 2**63 - 1
+
+
+def reshape_down_14(node: Rewrite) -> None:
+    """Without `allowzero`, a zero in the shape copies the input's size."""
+    if not node.pop("allowzero", 0):
+        return
+    sizes = node.constant(1)
+    if sizes is not None and sizes.all():
+        return
+    shape = node.shape(0)
+    if shape is not None and all(isinstance(size, int) and size > 0 for size in shape):
+        return  # there are elements, so no size is zero
+    # Give the input a zero wherever the shape has one, so that copying it is right.
+    is_nonzero = node.before("Cast", node.input(1), to=TensorProto.BOOL)
+    zeros_and_ones = node.before("Cast", is_nonzero, to=TensorProto.INT64)
+    flat = node.before("Reshape", node.input(0), node.literal([-1]))
+    node.set_input(0, node.before("Expand", flat, zeros_and_ones))
+
+
+def shape_down_15(node: Rewrite) -> None:
+    start, end = node.pop("start", 0), node.pop("end", _TO_THE_END)
+    if (start, end) != (0, _TO_THE_END):
+        node.after("Slice", node.literal([start]), node.literal([end]))
+
+
+def split_up_18(node: Rewrite) -> None:
+    if not node.input(1):
+        node.keep_inputs(1)
+        node.set(num_outputs=len(node.node.output))
+
+
+def split_down_18(node: Rewrite) -> None:
+    """`num_outputs` allows a shorter last chunk; the older operator does not."""
+    count = node.pop("num_outputs")
+    if count is None or count == 1:
+        return
+    axis, shape = node.get("axis", 0), node.shape(0)
+    size = None if shape is None else shape[axis]
+    if isinstance(size, int):
+        if size % count:
+            ends = np.minimum(np.arange(count + 1) * -(-size // count), size)
+            node.set_input(1, node.literal(np.diff(ends)))
+        return
+    require(node.target >= 13, "the size that it splits is not known, and may not divide evenly")
+    total = node.before("Gather", node.before("Shape", node.input(0)), node.literal([axis]))
+    rounded_up = node.before("Add", total, node.literal([count - 1]))
+    chunk = node.before("Div", rounded_up, node.literal([count]))
+    full_chunks = node.before("Mul", chunk, node.literal([1] * (count - 1) + [1 - count]))
+    remainder = node.before("Mul", total, node.literal([0] * (count - 1) + [1]))
+    node.set_input(1, node.before("Add", full_chunks, remainder))
+
+
+def split_down_13(node: Rewrite) -> None:
+    inputs_to_attributes("split")(node)
+    if node.get("split") == []:
+        node.drop("split")
+
+
+def slice_down_11(node: Rewrite) -> None:
+    if node.input(3):
+        axes = node.known(3, "axes")
+        if (axes < 0).any():
+            node.set_input(3, node.literal([node.from_front(a) for a in axes.tolist()], axes.dtype))
+
+
+def slice_down_10(node: Rewrite) -> None:
+    if node.input(4):
+        require((node.known(4, "steps") == 1).all(), "the older operator has no steps")
+    inputs_to_attributes("starts", "ends", "axes")(node)
+
+
+def squeeze_down_13(node: Rewrite) -> None:
+    inputs_to_attributes("axes")(node)
+    require(node.get("axes") != [], "runtimes do not agree on what empty axes mean")
+
+
+def pad_up_11(node: Rewrite) -> None:
+    node.set_input(1, node.literal(node.pop("pads")))
+    value = node.pop("value", 0.0)
+    if node.get("mode", "constant") == "constant" and (value or np.signbit(value)):
+        node.set_input(2, node.literal_like(value, 0))
+
+
+def pad_down_11(node: Rewrite) -> None:
+    if node.input(2) and node.get("mode", "constant") == "constant":
+        node.set(value=exact_float(node.known(2, "constant_value"), "constant_value"))
+    inputs_to_attributes("pads")(node)
+
+
+def pad_down_18(node: Rewrite) -> None:
+    if node.input(3):
+        axes = node.known(3, "axes").tolist()
+        no_pads = [0] * 2 * len(node.known_shape(0))
+        node.set_input(1, spread_over_axes(node, 1, axes, no_pads, rows=2))
+    node.keep_inputs(3)
+
+
+def constant_down(node: Rewrite) -> None:
+    """Opsets 11 and 12 added other ways to write the `value` tensor."""
+    names = {attribute.name for attribute in node.node.attribute}
+    if names == {"value"} or (names == {"sparse_value"} and node.version >= 11):
+        return
+    value = constant_value(node.node, node.scope)
+    if value is None:
+        raise Inexact("its value cannot be read")
+    del node.node.attribute[:]
+    node.set(value=numpy_helper.from_array(value))
+
+
+def constant_down_9(node: Rewrite) -> None:
+    """A Constant held only floating-point numbers. An initializer holds anything."""
+    if node.get("value").data_type in (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE):
+        return
+    value = constant_value(node.node, node.scope)
+    if value is None or value.dtype.kind not in "biuOc":
+        raise Inexact("its element type does not exist there")
+    node.become_stored(value)
+
+
+def depth_to_space_down_11(node: Rewrite) -> None:
+    """Mode CRD is mode DCR with the channels in another order."""
+    if node.pop("mode", "DCR") == "DCR":
+        return
+    channels, block = node.known_shape(0)[1], node.get("blocksize") ** 2
+    if not isinstance(channels, int):
+        raise Inexact("the older operator has no mode CRD, and the channel count is not known")
+    order = np.arange(channels).reshape(-1, block).T.ravel()
+    node.set_input(0, node.before("Gather", node.input(0), node.literal(order), axis=1))
+
+
+def one_hot_11(node: Rewrite) -> None:
+    """A negative index set nothing, and now counts from the end. Runtimes do the latter in both."""
+    indices = node.constant(0)
+    require(indices is None or (indices >= 0).all(), "negative indices changed their meaning")
+
+
+def one_hot_down_11(node: Rewrite) -> None:
+    one_hot_11(node)
+    if (axis := node.get("axis", -1)) < -1:
+        node.set(axis=node.from_front(axis, extra=1))

@@ -1,0 +1,79 @@
+"""What the installed onnx's operator schemas say."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from onnx import TypeProto, defs
+from onnx.defs import OpSchema
+
+from onnxlink.graph import types
+
+
+@cache
+def history(domain: str, op_type: str) -> tuple[OpSchema, ...]:
+    """Every version of an operator, oldest first."""
+    found = []
+    version = newest_version(domain) or 0
+    while version and (schema := _lookup(domain, op_type, version)) is not None:
+        found.append(schema)
+        version = schema.since_version - 1
+    return tuple(reversed(found))
+
+
+def _lookup(domain: str, op_type: str, version: int) -> OpSchema | None:
+    try:
+        return defs.get_schema(op_type, version, domain)
+    except defs.SchemaError:
+        return None
+
+
+def schema_at(domain: str, op_type: str, version: int) -> OpSchema | None:
+    return next((s for s in reversed(history(domain, op_type)) if s.since_version <= version), None)
+
+
+def newest_version(domain: str) -> int | None:
+    """None for a domain that onnx does not define."""
+    known = defs.C.schema_version_map().get(domain)
+    return None if known is None else int(known[1])
+
+
+def has_body(schema: OpSchema | None) -> bool:
+    return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+def signature(schema: OpSchema) -> object:
+    """All of a schema that a node must conform to, apart from element types."""
+    attributes = {
+        name: (a.type, a.required, a.default_value.SerializeToString())
+        for name, a in schema.attributes.items()
+    }
+    options = [[parameter.option for parameter in side] for side in (schema.inputs, schema.outputs)]
+    return attributes, options, schema.deprecated
+
+
+def takes_fewer_types(source: OpSchema, target: OpSchema) -> bool:
+    """Whether a node that is well typed for `source` might not be for `target`."""
+    if (len(source.inputs), len(source.outputs)) != (len(target.inputs), len(target.outputs)):
+        return True
+    pairs = zip([*source.inputs, *source.outputs], [*target.inputs, *target.outputs], strict=True)
+    tied_to: dict[str, str] = {}
+    return any(
+        not a.types <= b.types or tied_to.setdefault(b.type_str, a.type_str) != a.type_str
+        for a, b in pairs
+    )
+
+
+def type_string(type_: TypeProto) -> str:
+    """A type as schemas spell it."""
+    kind = type_.WhichOneof("value") or ""
+    if (inner := types.content(type_)) is None:
+        element = types.element_name(types.tensor_part(type_).elem_type)
+        return f"{kind.removesuffix('_type')}({element})"
+    if kind == "map_type":
+        return f"map({types.element_name(type_.map_type.key_type)},{type_string(inner)})"
+    return f"{'seq' if kind == 'sequence_type' else 'optional'}({type_string(inner)})"
+
+
+def operators_with_bodies() -> list[str]:
+    return sorted({schema.name for schema in defs.get_all_schemas() if has_body(schema)})

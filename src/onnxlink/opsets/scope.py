@@ -1,0 +1,326 @@
+"""What is known of the values in one graph: types and constants, worked out only when asked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    checker,
+    numpy_helper,
+    shape_inference,
+)
+
+from onnxlink.graph import types
+from onnxlink.graph.binding import substitute_attributes
+from onnxlink.graph.calls import CallGraph, callee_id
+from onnxlink.graph.imports import (
+    FIRST_IR_WITH_CONSTANT_INITIALIZERS,
+    Versions,
+    as_imports,
+    used_domains,
+    versions_of,
+)
+from onnxlink.graph.prune import remove_initializers
+from onnxlink.graph.rename import rename
+from onnxlink.graph.walk import (
+    GRAPH_TYPES,
+    all_nodes,
+    declarations,
+    defined_names,
+    free_names,
+    subgraphs,
+    used_names,
+)
+from onnxlink.opsets import folding
+from onnxlink.opsets.refusal import Inexact
+from onnxlink.storage.skeleton import Skeleton
+
+Array = NDArray[Any]
+
+_INFERENCE_FAILURES = (shape_inference.InferenceError, checker.ValidationError, RuntimeError)
+_MOST_SHAPE_VALUES = 64
+_DEEPEST_FOLD = 40
+
+
+class Facts(Protocol):
+    """The questions that a graph asks of what is around it: a graph, or the call of a function."""
+
+    def type_of(self, name: str) -> TypeProto | None:
+        """The type, with a shape only if that takes no extra work."""
+
+    def shaped_type_of(self, name: str) -> TypeProto | None: ...
+
+    def constant(self, name: str) -> Array | None: ...
+
+    def shape_values(self, name: str) -> Array | None:
+        """The constant, if it is the kind that shape inference reads."""
+
+    def attribute(self, name: str) -> AttributeProto | None:
+        """The value of an attribute of the enclosing function."""
+
+    def is_given(self, name: str) -> bool:
+        """False for a function's input that the call omits."""
+
+
+class NoFacts:
+    """What is around a main graph, or a function that nothing calls."""
+
+    def type_of(self, name: str) -> None:
+        return None
+
+    shaped_type_of = constant = shape_values = type_of
+
+    def attribute(self, name: str) -> AttributeProto | None:
+        raise Inexact(f"it depends on the attribute {name!r} of a function that nothing calls")
+
+    def is_given(self, name: str) -> bool:
+        return True
+
+
+@dataclass
+class Context:
+    skeleton: Skeleton
+    calls: CallGraph
+
+    def main_scope(self) -> Scope:
+        model = self.skeleton.proto
+        return Scope(model.graph, versions_of(model), self, NoFacts())
+
+
+class Scope:
+    """The facts of one graph, which must not change while it is being asked about."""
+
+    def __init__(
+        self,
+        graph: GraphProto,
+        versions: Versions,
+        context: Context,
+        outer: Facts,
+        *,
+        stands_for: Collection[str] = (),
+        inferred_inputs: Callable[[], list[ValueInfoProto]] = list,
+    ) -> None:
+        """`stands_for` names values of the outer graph that this one computes in a new way."""
+        self.graph, self.versions, self.context, self.outer = graph, versions, context, outer
+        self._stands_for = stands_for
+        self._inferred_inputs = inferred_inputs
+        self._added: dict[str, Array] = {}
+        self._constants: dict[str, Array | None] = {}
+        self._fold_depth = 0
+        self.released: set[str] = set()  # constants that a rewrite has stopped reading
+
+    def inner(self, node: NodeProto, position: int) -> Scope:
+        """The scope of `subgraphs(node)[position]`."""
+
+        def inferred_inputs() -> list[ValueInfoProto]:
+            twin = self._inferred_nodes.get(tuple(node.output))
+            graphs = subgraphs(twin) if twin is not None else []
+            return graphs[position].input[:] if len(graphs) == len(subgraphs(node)) else []
+
+        graph = subgraphs(node)[position]
+        return Scope(graph, self.versions, self.context, self, inferred_inputs=inferred_inputs)
+
+    def add_constant(self, name: str, value: Array) -> None:
+        self._added[name] = value
+        self.released.add(name)
+
+    def release(self, name: str) -> None:
+        if self.defines(name):
+            self.released.add(name)
+        elif isinstance(self.outer, Scope):
+            self.outer.release(name)
+
+    def defines(self, name: str) -> bool:
+        return name in self._added or name in self._defined
+
+    def is_read(self, name: str) -> bool:
+        if name in self._stands_for and isinstance(self.outer, Scope):
+            return self.outer.is_read(name)
+        return name in self._read
+
+    def type_of(self, name: str) -> TypeProto | None:
+        if not self.defines(name) or name in self._stands_for:
+            return self.outer.type_of(name)
+        return self._stated_type(name) or self._inferred_types.get(name)
+
+    def shaped_type_of(self, name: str) -> TypeProto | None:
+        if not self.defines(name) or name in self._stands_for:
+            return self.outer.shaped_type_of(name)
+        stated = self._stated_type(name)
+        shape = None if stated is None else types.shape_of(stated)
+        if shape is not None and (name not in self._producers or None not in shape):
+            return stated
+        return self._inferred_types.get(name, stated)
+
+    def constant(self, name: str) -> Array | None:
+        if not self.defines(name):
+            return self.outer.constant(name)
+        if name not in self._constants:
+            if self._fold_depth > _DEEPEST_FOLD:
+                return None
+            value = self._stored(name)
+            if value is None and (node := self._producers.get(name)) is not None:
+                self._fold_depth += 1
+                try:
+                    value = folding.fold(node, self)
+                finally:
+                    self._fold_depth -= 1
+            self._constants[name] = value
+        return self._constants[name]
+
+    def shape_values(self, name: str) -> Array | None:
+        if not self.defines(name):
+            return self.outer.shape_values(name)
+        tensor = self._initializers.get(name)
+        if tensor is not None and (tensor.data_type != TensorProto.INT64 or len(tensor.dims) > 1):
+            return None
+        value = self._stored(name)
+        fits = value is not None and value.dtype == "int64" and value.size <= _MOST_SHAPE_VALUES
+        return value if fits else None
+
+    def attribute(self, name: str) -> AttributeProto | None:
+        return self.outer.attribute(name)
+
+    def is_given(self, name: str) -> bool:
+        return bool(name) and (self.defines(name) or self.outer.is_given(name))
+
+    def resolved(self, attribute: AttributeProto) -> AttributeProto | None:
+        return self.attribute(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+
+    def array_of(self, tensor: TensorProto) -> Array | None:
+        loaded = self.context.skeleton.loaded(tensor)
+        try:
+            return None if loaded is None else numpy_helper.to_array(loaded)
+        except (ValueError, TypeError, KeyError):
+            return None
+
+    def type_fault(self) -> str | None:
+        """What strict inference objects to in this graph, if all its inputs' types are known."""
+        model = self._as_model()
+        if any(not types.is_known(value.type) for value in model.graph.input):
+            return None
+        try:
+            shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        except _INFERENCE_FAILURES as error:
+            return str(error).splitlines()[0]
+        return None
+
+    def _stated_type(self, name: str) -> TypeProto | None:
+        if name in self._added:
+            return types.type_of_tensor(numpy_helper.from_array(self._added[name]))
+        return self._declared.get(name)
+
+    def _stored(self, name: str) -> Array | None:
+        if name in self._added:
+            return self._added[name]
+        if name in self._initializers:
+            return self.array_of(self._initializers[name])
+        node = self._producers.get(name)
+        is_constant = node is not None and callee_id(node) == ("", "Constant", "")
+        return folding.constant_value(node, self) if node is not None and is_constant else None
+
+    @cached_property
+    def _defined(self) -> set[str]:
+        return set(defined_names(self.graph))
+
+    @cached_property
+    def _read(self) -> set[str]:
+        return set(used_names(self.graph))
+
+    @cached_property
+    def _producers(self) -> dict[str, NodeProto]:
+        return {name: node for node in self.graph.node for name in node.output[:]}
+
+    @cached_property
+    def _overridable(self) -> set[str]:
+        if self.context.skeleton.proto.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS:
+            return set()
+        return {value.name for value in self.graph.input[:]}
+
+    @cached_property
+    def _initializers(self) -> dict[str, TensorProto]:
+        return {t.name: t for t in self.graph.initializer[:] if t.name not in self._overridable}
+
+    @cached_property
+    def _declared(self) -> dict[str, TypeProto]:
+        declared = _types_in(self.graph)
+        declared.update({name: types.type_of_tensor(t) for name, t in self._initializers.items()})
+        sparse = self.graph.sparse_initializer[:]
+        return {s.values.name: types.type_of_tensor(s) for s in sparse} | declared
+
+    @cached_property
+    def _inferred(self) -> GraphProto:
+        model = self._as_model()
+        try:
+            return shape_inference.infer_shapes(model, data_prop=True).graph
+        except _INFERENCE_FAILURES:
+            return model.graph
+
+    @cached_property
+    def _inferred_types(self) -> dict[str, TypeProto]:
+        return _types_in(self._inferred)
+
+    @cached_property
+    def _inferred_nodes(self) -> dict[tuple[str, ...], NodeProto]:
+        return {tuple(node.output): node for node in self._inferred.node}
+
+    def _as_model(self) -> ModelProto:
+        """The graph as a model of its own, with what it reads from outside as inputs."""
+        model = ModelProto(ir_version=max(self.context.skeleton.proto.ir_version, 8))
+        graph = model.graph
+        graph.CopyFrom(self.graph)
+        remove_initializers(graph, self._overridable)  # a default's values say nothing of a run
+        if any(types.shape_of(value.type) is None for value in graph.input):
+            for value, inferred in zip(graph.input, self._inferred_inputs(), strict=False):
+                types.narrow(value.type, inferred.type)
+        if self.graph is not self.context.skeleton.proto.graph:
+            self._bring_in_outer_facts(graph)
+        calls = self.context.calls
+        if calls.functions:
+            called = calls.reachable(map(callee_id, all_nodes(graph)))
+            model.functions.extend(f for id_, f in calls.functions.items() if id_ in called)
+        for function in model.functions:
+            missing = used_domains([function]) - versions_of(function).keys()
+            function.opset_import.extend(as_imports({d: self.versions.get(d, 1) for d in missing}))
+        versions = dict.fromkeys(used_domains([graph]), 1) | self.versions
+        model.opset_import.extend(as_imports(versions))
+        return model
+
+    def _bring_in_outer_facts(self, graph: GraphProto) -> None:
+        omitted = {}
+        for name in free_names(graph):
+            if not self.outer.is_given(name):
+                omitted[name] = ""
+            elif (values := self.outer.shape_values(name)) is not None:
+                graph.initializer.append(numpy_helper.from_array(values, name))
+            else:
+                graph.input.add(name=name, type=self.outer.shaped_type_of(name))
+        if omitted:
+            rename(graph, omitted)
+        for node in graph.node:
+            substitute_attributes(node, self._attribute_for_inference)
+
+    def _attribute_for_inference(self, name: str) -> AttributeProto | None:
+        value = self.attribute(name)
+        # A graph argument reads the caller's names, which mean something else here.
+        return None if value is None or value.type in GRAPH_TYPES else value
+
+
+def _types_in(graph: GraphProto) -> dict[str, TypeProto]:
+    found: dict[str, TypeProto] = {}
+    for value in declarations(graph):
+        adds_to_it = value.name not in found or types.shape_of(value.type) is not None
+        if adds_to_it and types.is_known(value.type):
+            found[value.name] = value.type
+    return found
