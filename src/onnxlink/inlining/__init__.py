@@ -1,0 +1,1 @@
+"""The inliner: which calls, how many nodes, and stamping their bodies."""

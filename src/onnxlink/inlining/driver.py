@@ -1,0 +1,220 @@
+"""Inlining a model, as the list of its steps."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from google.protobuf.message import DecodeError
+from onnx import FunctionProto, ModelProto
+
+from onnxlink._errors import LinkError
+from onnxlink._report import Conversion, Report
+from onnxlink.graph.binding import body_graph, set_body
+from onnxlink.graph.calls import CallGraph, FunctionId, display_name, function_id
+from onnxlink.graph.imports import Versions, respell_default_domain, set_versions, versions_of
+from onnxlink.graph.names import Labels
+from onnxlink.graph.prune import remove_where
+from onnxlink.graph.walk import default_graphs, root_graphs
+from onnxlink.inlining.defaults import DefaultKeeper
+from onnxlink.inlining.size import DEFAULT_MAX_NODES, require_size
+from onnxlink.inlining.splicer import Splicer
+from onnxlink.opsets.converter import Choice, Converter, nothing
+from onnxlink.opsets.rewriter import Rewriter
+from onnxlink.opsets.target import operator_versions, report_given_up
+from onnxlink.storage.skeleton import Skeleton
+
+
+@dataclass
+class Request:
+    functions: Collection[FunctionId]
+    expand: Choice = nothing
+    may_convert: bool = False
+    targets: Versions = field(default_factory=dict)
+    max_nodes: int = DEFAULT_MAX_NODES
+
+
+@dataclass
+class Outcome:
+    report: Report = field(default_factory=Report)
+    left_undone: list[str] = field(default_factory=list)  # each with its reason
+
+
+def inline(skeleton: Skeleton, request: Request) -> Outcome:
+    """Change `skeleton` in place."""
+    respell_default_domain(skeleton.proto)
+    run = _Run(skeleton, request)
+    require_size(skeleton.proto, run.calls, run.chosen, request.max_nodes)
+    run.bring_to_one_opset()
+    run.keep_defaults()
+    run.splice()
+    run.expand_operators()
+    return run.outcome
+
+
+class _Run:
+    def __init__(self, skeleton: Skeleton, request: Request) -> None:
+        self._skeleton, self._request, self._model = skeleton, request, skeleton.proto
+        self.calls = CallGraph(self._model)
+        self.chosen = set(request.functions)
+        self.outcome = Outcome()
+        self._report = self.outcome.report
+        self._origins: dict[FunctionId, FunctionId] = {}
+        self._frozen: set[FunctionId] = set()  # functions that stay at another opset
+        self._versions = operator_versions(skeleton, self.calls) | request.targets
+
+    def bring_to_one_opset(self) -> None:
+        request, before = self._request, versions_of(self._model)
+        receivers = self.calls.reaching(self.chosen)
+        converter = Converter(
+            self._skeleton,
+            self.calls,
+            self._versions,
+            functions=None if request.targets else receivers,
+            # An operator may have a body only at the opset that it is about to leave.
+            expand=request.expand if request.targets else nothing,
+            may_rewrite_functions=request.may_convert,
+            max_nodes=request.max_nodes,
+        )
+        if not converter.has_work:
+            return
+        self._apply(converter)
+        converter.given_up = {
+            i: why for i, why in converter.given_up.items() if i not in self.chosen
+        }
+        report_given_up(converter, self._report)
+        self._report.expanded += converter.expanded
+        for domain, target in request.targets.items():
+            if before.get(domain, target) != target:
+                rewritten = dict(converter.rewritten)
+                self._report.converted.append(
+                    Conversion("the model", domain, before[domain], target, rewritten)
+                )
+        if converter.rewritten and not self._report.converted:
+            operators = ", ".join(converter.rewritten)
+            self._report.notes.append(f"converted {operators} in functions to the model's opset")
+        self._frozen = set(converter.blocked) & self.calls.functions.keys()
+        self.chosen -= self._frozen
+        self.outcome.left_undone += [
+            f"Calls in and of {display_name(id_)!r} stay, because it is written for another opset. "
+            f"{converter.blocked[id_]} Pass convert_version=True to convert it."
+            for id_ in sorted(self._frozen)
+        ]
+
+    def keep_defaults(self) -> None:
+        if len(self.chosen) < len(self.calls.functions):
+            keeper = DefaultKeeper(self._skeleton, self.calls, self.chosen)
+            if keeper.is_needed:
+                self._apply(keeper)
+
+    def splice(self) -> None:
+        model, calls = self._model, self.calls
+        kept = [id_ for id_ in calls.functions if id_ not in self.chosen]
+        receivers = [id_ for id_ in kept if id_ not in self._frozen]
+        splicer = Splicer(calls, self.chosen, self._origins)
+        # The imports come first: they are read from functions that are about to change.
+        self._add_imports(model, calls.root_uses)
+        for id_ in receivers:
+            self._add_imports(calls.functions[id_], calls.uses[id_])
+            self._add_imports(model, calls.uses[id_])
+        try:
+            with calls.room_to_recurse():
+                if not self.chosen.isdisjoint(calls.root_uses):
+                    labels = Labels(*root_graphs(model))
+                    for graph, table in zip(root_graphs(model), calls.root_tables, strict=True):
+                        splicer.splice(graph, labels, table)
+                for id_ in receivers:
+                    if not self.chosen.isdisjoint(calls.callees[id_]):
+                        _splice_into_function(splicer, calls.functions[id_])
+        except DecodeError:
+            raise LinkError(
+                "Inlining would nest subgraphs deeper than protobuf reads. Keep some functions."
+            ) from None
+        removed = self.chosen - calls.reachable(self._frozen)
+        remove_where(model.functions, lambda function: function_id(function) in removed)
+        self._report.inlined = self._count_calls(receivers)
+        self._report.kept = [display_name(id_) for id_ in kept]
+
+    def expand_operators(self) -> None:
+        request = self._request
+        if request.expand is nothing:
+            return
+        self.calls = CallGraph(self._model)
+        converter = Converter(
+            self._skeleton,
+            self.calls,
+            {},
+            functions=(),
+            expand=request.expand,
+            max_nodes=request.max_nodes,
+        )
+        converter.run()
+        report_given_up(converter, self._report)
+        self._report.expanded += converter.expanded
+        self.outcome.left_undone += dict.fromkeys(converter.unexpanded)
+
+    def _apply(self, rewriter: Rewriter) -> None:
+        rewriter.run()
+        for clone, origin in rewriter.origins.items():
+            self._origins[clone] = self._origins.get(origin, origin)
+            for group in (self.chosen, self._frozen):
+                group.update([clone] if origin in group else [])
+        self.calls = CallGraph(self._model)
+
+    def _add_imports(
+        self, receiver: ModelProto | FunctionProto, uses: Iterable[FunctionId]
+    ) -> None:
+        """Import what the nodes will need that are in `receiver` after inlining."""
+        calls, versions = self.calls, versions_of(receiver)
+        fallback = versions_of(self._model) | self._versions
+        needed: Versions = {}
+        seen: set[FunctionId] = set()
+        pending: list[tuple[FunctionProto | None, Iterable[FunctionId]]] = [(None, uses)]
+        while pending:
+            owner, ids = pending.pop()
+            for id_ in ids:
+                if id_ in seen:
+                    continue
+                seen.add(id_)
+                domain = id_[0]
+                if id_ in self.chosen:
+                    function = calls.functions[id_]
+                    pending.append((function, calls.uses[id_]))
+                    if "" in fallback or _returns_a_value_twice(function):  # that takes an Identity
+                        needed.setdefault("", fallback.get("") or versions_of(function).get("", 13))
+                elif domain not in needed:
+                    needed[domain] = fallback.get(domain) or (
+                        versions_of(owner) if owner else {}
+                    ).get(domain, 1)
+        set_versions(
+            receiver, versions | {d: v for d, v in sorted(needed.items()) if d not in versions}
+        )
+
+    def _count_calls(self, receivers: list[FunctionId]) -> Counter[str]:
+        """How many calls of each function were replaced."""
+        calls = self.calls
+        copies = Counter(calls.root_uses)
+        for id_ in receivers:
+            copies.update(calls.uses[id_])
+        counts: Counter[str] = Counter()
+        for id_ in reversed(calls.callees_first):
+            if id_ in self.chosen and copies[id_]:
+                counts[display_name(self._origins.get(id_, id_))] += copies[id_]
+                for callee in calls.callees[id_]:
+                    copies[callee] += copies[id_] * calls.uses[id_][callee]
+        return counts
+
+
+def _returns_a_value_twice(function: FunctionProto) -> bool:
+    ends = function.input[:] + function.output[:]
+    return len(set(ends)) < len(ends)
+
+
+def _splice_into_function(splicer: Splicer, function: FunctionProto) -> None:
+    labels = Labels(function)
+    graph = body_graph(function)
+    splicer.splice(graph, labels)
+    set_body(function, graph)
+    for default in default_graphs(function):
+        splicer.splice(default, labels)
