@@ -1,0 +1,1 @@
+"""The N-way linker, and the merges, branches and loops that are built on it."""

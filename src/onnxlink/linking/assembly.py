@@ -1,0 +1,164 @@
+"""All that parts have besides their graphs, brought into one model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx import DeviceConfigurationProto, GraphProto, ModelProto, TensorProto
+
+from onnxlink._errors import warn
+from onnxlink._report import Rename, Report
+from onnxlink.graph.imports import (
+    Versions,
+    raise_ir_version,
+    respell_default_domain,
+    set_ir_version,
+    set_versions,
+    versions_of,
+)
+from onnxlink.graph.metadata import Metadata
+from onnxlink.graph.names import Names
+from onnxlink.graph.prune import remove_initializers
+from onnxlink.graph.walk import initializer_names, model_nodes
+from onnxlink.linking.equality import are_equal
+from onnxlink.linking.functions import gather_functions
+from onnxlink.linking.wiring import Piece
+from onnxlink.opsets import schemas
+from onnxlink.opsets.target import Movable, reconcile
+from onnxlink.storage.skeleton import Skeleton
+from onnxlink.storage.wire import unknown_fields
+
+_OPSET_IF_NONE = 13
+
+
+class Assembly:
+    """The model that the parts' graphs go into. Making one brings the parts to the same opsets."""
+
+    def __init__(
+        self,
+        pieces: Sequence[Piece],
+        report: Report,
+        *,
+        pinned: Versions | None = None,
+        at_least: int = 0,
+        are_reconciled: bool = False,
+    ) -> None:
+        self.skeleton, self.report = Skeleton(), report
+        self.model, self.graph = self.skeleton.proto, self.skeleton.proto.graph
+        for piece in pieces:
+            _prepare(piece, report)
+            self.skeleton.take_weights_of(piece.skeleton)
+        if are_reconciled:
+            set_versions(self.model, _imports(pieces, {}))
+            self.model.ir_version = pieces[0].skeleton.proto.ir_version
+        else:
+            self._reconcile(pieces, pinned or {}, at_least)
+        self._gather_descriptions(pieces)
+        gather_functions(pieces, self.skeleton, report)
+        self._graph_metadata = Metadata(self.graph.metadata_props)
+
+    def require_default_domain(self, at_least: int = 0) -> None:
+        """For nodes of the linker's own, among parts that may have none of that domain."""
+        versions = versions_of(self.model)
+        if "" not in versions:
+            set_versions(self.model, {"": max(at_least, _OPSET_IF_NONE), **versions})
+            raise_ir_version(self.model)
+
+    def absorb(self, piece: Piece) -> None:
+        """Append the part's graph, without its inputs and outputs, to the main graph."""
+        graph = piece.graph
+        self._note_moved(self._graph_metadata.add(graph.metadata_props, piece.name), piece)
+        for field in ("input", "output", "name", "doc_string", "metadata_props"):
+            graph.ClearField(field)
+        self.graph.MergeFrom(graph)
+
+    def settle_default(self, name: str, readers: Sequence[tuple[Piece, str]]) -> None:
+        """An input that several parts read keeps a default only if they all have the same one."""
+        if len(readers) < 2:
+            return
+        holders = [(p, input_) for p, input_ in readers if input_ in initializer_names(p.graph)]
+        defaults: list[TensorProto] = [
+            tensor
+            for p, input_ in holders
+            for tensor in p.graph.initializer
+            if tensor.name == input_
+        ]
+        agree = len(defaults) == len(readers) and are_equal(defaults, self.skeleton)
+        for piece, input_ in holders[agree:]:
+            remove_initializers(piece.graph, {input_})
+        if holders and not agree:
+            self.report.dropped.append(f"the default of {name}, on which its readers disagree")
+
+    def _reconcile(self, pieces: Sequence[Piece], pinned: Versions, at_least: int) -> None:
+        parts = [Movable(piece.name, piece.skeleton) for piece in pieces]
+        agreed = reconcile(parts, self.report, pinned, at_least)
+        versions = _imports(pieces, agreed)
+        if "" in versions and "" not in agreed:
+            versions[""] = max(versions[""], at_least)
+        set_versions(self.model, versions)
+        # The checker compares a function's imports with the model's, used or not.
+        for function in (f for piece in pieces for f in piece.skeleton.proto.functions):
+            own = versions_of(function)
+            standard = {d: versions[d] for d in own if d in versions and schemas.newest_version(d)}
+            set_versions(function, own | standard)
+        self.model.ir_version = max(piece.skeleton.proto.ir_version for piece in pieces)
+        for piece in pieces:
+            set_ir_version(piece.skeleton.proto, self.model.ir_version)
+
+    def _gather_descriptions(self, pieces: Sequence[Piece]) -> None:
+        metadata = Metadata(self.model.metadata_props)
+        configurations: dict[str, DeviceConfigurationProto] = {}
+        names = Names(c.name for piece in pieces for c in piece.skeleton.proto.configuration)
+        for piece in pieces:
+            model = piece.skeleton.proto
+            self._note_moved(metadata.add(model.metadata_props, piece.name), piece)
+            self.model.MergeFromString(unknown_fields(model))
+            for configuration in model.configuration:
+                if configurations.get(configuration.name) == configuration:
+                    continue
+                if configuration.name in configurations:
+                    new = names.fresh(f"{piece.name}_{configuration.name}")
+                    self.report.renamed.append(
+                        Rename("device configuration", configuration.name, new)
+                    )
+                    _rename_configuration(model, configuration, new)
+                configurations[configuration.name] = configuration
+        self.model.configuration.extend(configurations.values())
+        if text := joined_doc_strings([(piece.name, piece.skeleton.proto) for piece in pieces]):
+            self.model.doc_string = text
+
+    def _note_moved(self, keys: dict[str, str], piece: Piece) -> None:
+        for old, new in keys.items():
+            self.report.renamed.append(Rename("metadata key", f"{old} of {piece.name}", new))
+
+
+def joined_doc_strings(owners: Sequence[tuple[str, ModelProto | GraphProto]]) -> str:
+    return "\n\n".join(f"{name}: {owner.doc_string}" for name, owner in owners if owner.doc_string)
+
+
+def _prepare(piece: Piece, report: Report) -> None:
+    model = piece.skeleton.proto
+    respell_default_domain(model)
+    if model.training_info:
+        del model.training_info[:]
+        report.dropped.append(f"the training_info of {piece.name}")
+        warn(f"Dropped the training_info of {piece.name}: it does not describe the linked model.")
+
+
+def _imports(pieces: Sequence[Piece], agreed: Versions) -> Versions:
+    """Every domain that a part imports. One that no operator uses keeps its first version."""
+    versions: Versions = {}
+    for piece in pieces:
+        for domain, version in versions_of(piece.skeleton.proto).items():
+            versions.setdefault(domain, version)
+    return versions | agreed
+
+
+def _rename_configuration(
+    model: ModelProto, configuration: DeviceConfigurationProto, new: str
+) -> None:
+    for node in model_nodes(model):
+        for use in node.device_configurations:
+            if use.configuration_id == configuration.name:
+                use.configuration_id = new
+    configuration.name = new

@@ -1,0 +1,97 @@
+"""Finding tensors with the same type, shape and bytes, reading as little as that takes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from onnx import TensorProto
+
+from onnxlink.storage.skeleton import Skeleton
+from onnxlink.storage.weights import (
+    DiskWeight,
+    MemoryWeight,
+    Weight,
+    byte_reader,
+    is_external,
+)
+
+_SAMPLE, _CHUNK = 512, 2**20
+
+
+def equal_groups(tensors: Sequence[TensorProto], skeleton: Skeleton) -> list[list[int]]:
+    """The positions of equal tensors, for each value that occurs more than once."""
+    alike = _split(range(len(tensors)), lambda i: (tensors[i].data_type, *tensors[i].dims[:]))
+    groups = []
+    for members in alike:
+        weights = {i: skeleton.weight_of(tensors[i]) or MemoryWeight(tensors[i]) for i in members}
+        # One model used twice has its weights in the same places, and those need no reading.
+        at: dict[Hashable, list[int]] = defaultdict(list)
+        for i in members:
+            at[_address(weights[i])].append(i)
+        copies = {positions[0]: positions for positions in at.values()}
+        for same in _by_content({i: weights[i] for i in copies}):
+            groups.append(sorted(position for i in same for position in copies.pop(i)))
+        groups += [positions for positions in copies.values() if len(positions) > 1]
+    return sorted(groups)
+
+
+def are_equal(tensors: Sequence[TensorProto], skeleton: Skeleton) -> bool:
+    return len(tensors) == 1 or equal_groups(tensors, skeleton) == [list(range(len(tensors)))]
+
+
+def _split(members: Iterable[int], key: Callable[[int], Hashable]) -> list[list[int]]:
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for member in members:
+        groups[key(member)].append(member)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _address(weight: Weight) -> Hashable:
+    if isinstance(weight, DiskWeight):
+        return weight.file.signature, weight.offset
+    return id(weight.tensor)
+
+
+def _by_content(weights: dict[int, Weight]) -> list[list[int]]:
+    weights = {
+        i: w for i, w in weights.items() if isinstance(w, DiskWeight) or not is_external(w.tensor)
+    }
+    if len(weights) < 2:
+        return []
+    first = next(iter(weights.values()))
+    if isinstance(first, MemoryWeight) and not first.has_raw_form:
+        strings = {
+            i: w.tensor.string_data for i, w in weights.items() if isinstance(w, MemoryWeight)
+        }
+        return _split([i for i in strings if strings[i]], lambda i: tuple(strings[i]))
+    size = first.size
+
+    def sample(i: int) -> Hashable:
+        read = byte_reader(weights[i])
+        if size <= 8 * _SAMPLE:
+            return read(0, size)
+        return tuple(read(start, _SAMPLE) for start in (0, size // 2, size - _SAMPLE))
+
+    candidates = _split(weights, sample)
+    if size <= 8 * _SAMPLE:
+        return candidates
+    return [same for group in candidates for same in _compare({i: weights[i] for i in group}, size)]
+
+
+def _compare(weights: dict[int, Weight], size: int) -> list[list[int]]:
+    """Read the weights side by side, and stop reading one as soon as it stands alone."""
+    readers = {i: byte_reader(weight) for i, weight in weights.items()}
+    groups = [list(weights)]
+    for start in range(0, size, _CHUNK):
+        finer = []
+        for group in groups:
+            kinds: list[tuple[bytes, list[int]]] = []
+            for i in group:
+                chunk = readers[i](start, _CHUNK)
+                if (members := next((m for seen, m in kinds if seen == chunk), None)) is None:
+                    kinds.append((chunk, members := []))
+                members.append(i)
+            finer += [members for _, members in kinds if len(members) > 1]
+        groups = finer
+    return groups

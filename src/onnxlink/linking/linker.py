@@ -1,0 +1,241 @@
+"""The linker: any number of parts, in an order in which every wire runs forward."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnx import TypeProto, ValueInfoProto, helper
+
+from onnxlink._errors import LinkError
+from onnxlink._report import Report, Wire
+from onnxlink.graph import types
+from onnxlink.graph.imports import Versions
+from onnxlink.graph.metadata import Metadata
+from onnxlink.graph.prune import remove_initializers, remove_where
+from onnxlink.linking.assembly import Assembly, joined_doc_strings
+from onnxlink.linking.dimensions import Dimensions
+from onnxlink.linking.naming import KeptNaming, Naming
+from onnxlink.linking.wiring import End, Feed, Piece, by_name, require_fit
+from onnxlink.storage.skeleton import Skeleton
+
+
+@dataclass
+class Options:
+    pinned: Versions = field(default_factory=dict)
+    are_reconciled: bool = False  # the parts are known to have the same versions
+    as_onnx_compose: bool = False  # keep names and input types as they are
+
+
+@dataclass
+class Linked:
+    skeleton: Skeleton
+    names: dict[End, str]  # of the parts' outputs, in the result
+
+
+def link(
+    pieces: Sequence[Piece], outputs: Sequence[tuple[str, Feed]], options: Options, report: Report
+) -> Linked:
+    """Every input of every piece has a feed, and every wire starts at an output of its piece."""
+    return _Linker(pieces, outputs, options, report).run()
+
+
+class _Linker:
+    def __init__(
+        self,
+        pieces: Sequence[Piece],
+        outputs: Sequence[tuple[str, Feed]],
+        options: Options,
+        report: Report,
+    ) -> None:
+        self._pieces, self._outputs, self._options, self._report = pieces, outputs, options, report
+        self._assembly = Assembly(
+            pieces, report, pinned=options.pinned, are_reconciled=options.are_reconciled
+        )
+        self._graph = self._assembly.graph
+        self._by_name = {piece.name: piece for piece in pieces}
+        self._inputs = {piece.name: by_name(piece.graph.input[:]) for piece in pieces}
+        self._declared = {
+            End(piece.name, value.name): value
+            for piece in pieces
+            for value in piece.graph.output[:]
+        }
+        self._readers: dict[End, list[tuple[Piece, str]]] = defaultdict(list)
+        for piece in pieces:
+            for name in self._inputs[piece.name]:
+                self._readers[piece.feeds[name].source].append((piece, name))
+        self._names: dict[End, str] = {}
+        self._cast_names: dict[Feed, str] = {}
+
+    def run(self) -> Linked:
+        self._join_dimensions()
+        self._declare_outputs()
+        interface = [value.name for value in (*self._graph.input, *self._graph.output)]
+        kept = self._options.as_onnx_compose
+        self._naming = KeptNaming(interface, self._pieces) if kept else Naming(interface)
+        self._graph.name = "_".join(piece.name for piece in self._pieces[:8])
+        if text := joined_doc_strings([(piece.name, piece.graph) for piece in self._pieces]):
+            self._graph.doc_string = text
+        self._name_outputs_at_their_source()
+        for piece in self._pieces:
+            self._place(piece)
+        self._finish_outputs()
+        return Linked(self._assembly.skeleton, self._names)
+
+    def _join_dimensions(self) -> None:
+        """Check every wire, make its dimensions one, and declare the inputs."""
+        dimensions = Dimensions(self._pieces)
+        for source, readers in self._readers.items():
+            ends = [(piece.name, self._inputs[piece.name][name].type) for piece, name in readers]
+            if source.part is None:
+                self._input_declaration(source, readers)
+            else:
+                for piece, name in readers:
+                    given = piece.feeds[name].type_from(self._declared[source].type)
+                    target = End(piece.name, name)
+                    require_fit(source, given, target, self._inputs[piece.name][name].type)
+                    self._report.wires.append(Wire(str(source), str(target), types.describe(given)))
+                ends.insert(0, (source.part, self._declared[source].type))
+            _require_same_shapes(source, ends)
+            dimensions.join(ends)
+        dimensions.apply(self._report)
+        for source, readers in self._readers.items():
+            if source.part is None:
+                self._declare_input(source, readers, dimensions.fixed_by_name)
+
+    def _input_declaration(self, source: End, readers: list[tuple[Piece, str]]) -> ValueInfoProto:
+        """What an input of the result must be, to suit all that read it."""
+        uncast = [(piece, name) for piece, name in readers if not piece.feeds[name].casts]
+        if not uncast:
+            raise LinkError(
+                f"The type of the input {source.name!r} is not known, since it is only read "
+                "through casts. Bind it to some part as it is."
+            )
+        first = End(uncast[0][0].name, uncast[0][1])
+        value = ValueInfoProto()
+        value.CopyFrom(self._inputs[uncast[0][0].name][first.name])
+        for piece, name in readers:
+            other = self._inputs[piece.name][name]
+            given = piece.feeds[name].type_from(value.type)
+            require_fit(first, given, End(piece.name, name), other.type, verb="tie the input")
+            element = value.type.tensor_type.elem_type
+            types.narrow(
+                value.type, types.with_element(other.type, element) if element else other.type
+            )
+            Metadata(value.metadata_props).add(other.metadata_props, piece.name)
+            if other.doc_string not in value.doc_string:
+                value.doc_string = "\n".join(filter(None, [value.doc_string, other.doc_string]))
+        value.name = source.name
+        return value
+
+    def _declare_input(
+        self, source: End, readers: list[tuple[Piece, str]], fixed: dict[str, int]
+    ) -> None:
+        self._graph.input.append(self._input_declaration(source, readers))
+        self._declared[source] = value = self._graph.input[-1]
+        self._names[source] = source.name
+        self._assembly.settle_default(source.name, readers)
+        if len(readers) > 1:
+            self._report.shared[source.name] = [
+                str(End(piece.name, name)) for piece, name in readers
+            ]
+        # A later part that takes one size only no longer has an input to refuse the others at.
+        for dimension in () if self._options.as_onnx_compose else types.dimensions(value.type):
+            if (size := fixed.get(dimension.dim_param)) is not None:
+                self._report.notes.append(
+                    f"the dimension {dimension.dim_param} of {source.name} is fixed at {size}, "
+                    "as a wire requires"
+                )
+                dimension.dim_value = size
+
+    def _declare_outputs(self) -> None:
+        for name, feed in self._outputs:
+            if feed.source not in self._declared:
+                raise LinkError(f"The input {feed.source.name!r} feeds no part, so it has no type.")
+            self._graph.output.append(self._declared[feed.source])
+            value = self._graph.output[-1]
+            value.name = name
+            if feed.casts:
+                value.type.CopyFrom(feed.type_from(value.type))
+
+    def _name_outputs_at_their_source(self) -> None:
+        """So that an output needs no Identity, unless it is an input or is output twice."""
+        for name, feed in self._outputs:
+            feed = self._origin(feed)
+            if not feed.casts:
+                self._names.setdefault(feed.source, name)
+
+    def _origin(self, feed: Feed) -> Feed:
+        """Follow a value back through the parts that only pass it on."""
+        while feed.source.part is not None and feed.source.name in self._inputs[feed.source.part]:
+            earlier = self._by_name[feed.source.part].feeds[feed.source.name]
+            feed = Feed(earlier.source, earlier.casts + feed.casts)
+        return feed
+
+    def _place(self, piece: Piece) -> None:
+        graph = piece.graph
+        outputs = [End(piece.name, value.name) for value in graph.output[:]]
+        bound = {end.name: self._names[end] for end in outputs if end in self._names}
+        bound |= {name: self._name_of(piece.feeds[name]) for name in self._inputs[piece.name]}
+        # What is said of an input that something else now provides is said there.
+        fed = {
+            n
+            for n in self._inputs[piece.name]
+            if piece.feeds[n].source.part or piece.feeds[n].casts
+        }
+        remove_initializers(graph, fed)
+        shared = {
+            n for n in self._inputs[piece.name] if len(self._readers[piece.feeds[n].source]) > 1
+        }
+        remove_where(graph.value_info, lambda value: value.name in fed or value.name in shared)
+        new = self._naming.apply(piece, bound)
+        self._names.update((end, new.get(end.name, end.name)) for end in outputs)
+        self._assembly.absorb(piece)
+
+    def _name_of(self, feed: Feed) -> str:
+        if not feed.casts:
+            return self._names[feed.source]
+        if feed not in self._cast_names:
+            source = self._name_of(Feed(feed.source, feed.casts[:-1]))
+            name = self._naming.values.fresh(f"{source}/as_{types.element_name(feed.casts[-1])}")
+            self._add_node("Cast", source, name, to=feed.casts[-1])
+            self._cast_names[feed] = name
+        return self._cast_names[feed]
+
+    def _finish_outputs(self) -> None:
+        for name, feed in dict(self._outputs).items():
+            if feed.casts:
+                self._add_node(
+                    "Cast",
+                    self._name_of(Feed(feed.source, feed.casts[:-1])),
+                    name,
+                    to=feed.casts[-1],
+                )
+            elif (source := self._name_of(feed)) != name:
+                self._add_node("Identity", source, name)
+        # The type of a value that is now inside is still worth knowing.
+        graph = self._graph
+        described = {value.name for value in (*graph.value_info[:], *graph.input, *graph.output)}
+        for end, value in self._declared.items():
+            if end in self._readers and (name := self._names[end]) not in described:
+                described.add(name)
+                graph.value_info.append(value)
+                graph.value_info[-1].name = name
+
+    def _add_node(self, op_type: str, source: str, target: str, **attributes: Any) -> None:
+        self._assembly.require_default_domain()
+        name = self._naming.nodes.fresh(f"{target}/{op_type}")
+        self._graph.node.append(helper.make_node(op_type, [source], [target], name, **attributes))
+
+
+def _require_same_shapes(source: End, ends: list[tuple[str, TypeProto]]) -> None:
+    """Two readers can each suit a value of unknown rank and still not suit each other."""
+    ranked = [(part, type_) for part, type_ in ends if types.shape_of(type_) is not None]
+    for part, type_ in ranked[1:]:
+        if problem := types.shape_conflict(ranked[0][1], type_):
+            raise LinkError(
+                f"{str(source)!r} cannot be both {types.describe(ranked[0][1])} for {ranked[0][0]} "
+                f"and {types.describe(type_)} for {part}: {problem}."
+            )

@@ -1,0 +1,52 @@
+"""Names with `*` in them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+
+from onnxlink._errors import LinkError, suggestion
+
+
+def as_list(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def select(globs: str | Iterable[str], names: Collection[str], what: str) -> list[str]:
+    """The names that any glob matches, in their own order. Each glob must match some."""
+    found: set[str] = set()
+    for glob in as_list(globs):
+        matches = [glob] if glob in names else [n for n in names if fnmatchcase(n, glob)]
+        if not matches:
+            raise LinkError(f"No {what} matches {glob!r}. {suggestion(glob, names)}")
+        found.update(matches)
+    return [name for name in names if name in found]
+
+
+def captures(pattern: str, names: Collection[str], what: str) -> dict[tuple[str, ...], str]:
+    """The names that match, by what each `*` stood for."""
+    if pattern in names:
+        return {(): pattern}
+    expression = re.compile("(.*)".join(map(re.escape, pattern.split("*"))), re.DOTALL)
+    found = {match.groups(): name for name in names if (match := expression.fullmatch(name))}
+    if not found:
+        verb = "matches" if "*" in pattern else "is named"
+        raise LinkError(f"No {what} {verb} {pattern!r}. {suggestion(pattern, names)}")
+    return found
+
+
+def pair_up(
+    sources: dict[tuple[str, ...], str], targets: dict[tuple[str, ...], str], sides: str
+) -> list[tuple[str, ...]]:
+    """What the stars stand for in both a source and a target."""
+    if len(next(iter(sources))) != len(next(iter(targets))):
+        raise LinkError(f"{sides} must have the same number of * on both sides.")
+    found = [stars for stars in sources if stars in targets]
+    if not found:
+        one, other = next(iter(sources.values())), next(iter(targets.values()))
+        raise LinkError(
+            f"{sides} pairs nothing: * must stand for the same text on both sides, "
+            f"and it finds {one!r} but {other!r}."
+        )
+    return found
