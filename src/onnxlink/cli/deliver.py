@@ -1,0 +1,92 @@
+"""What every command does with its result: verify, draw, write, report."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxlink._errors import LinkError
+from onnxlink._text import counted, printable, readable_size
+from onnxlink.cli import terminal
+from onnxlink.cli.settings import Delivery
+from onnxlink.native.model import Model, verify
+from onnxlink.showing import diagram, drawing, summary
+from onnxlink.storage import writer
+
+_MOST_LINES_OF_A_KIND = 8
+
+
+def deliver(model: Model, settings: Delivery) -> None:
+    """Whatever can fail comes before the writing."""
+    artifact, skeleton = model._artifact, model._artifact.skeleton
+    picture = None
+    if settings.diagram is not None:
+        picture = drawing.render(diagram.of_model(artifact), settings.diagram)
+    outcome = None
+    if settings.verifies:
+        inputs = _read_inputs(settings.inputs) if settings.inputs else None
+        outcome = verify(
+            model, inputs=inputs, dims=settings.dims, rtol=settings.rtol, atol=settings.atol
+        )
+    written: list[Path] = []
+    with writer.staged(settings.diagram, picture):
+        if settings.out is not None and not settings.dry_run:
+            with terminal.progress_bar(quiet=settings.quiet) as progress:
+                written = writer.write(
+                    skeleton, settings.out, external_data=settings.external_data, progress=progress
+                )
+
+    nodes = len(skeleton.proto.graph.node)
+    if settings.json:
+        data: dict[str, Any] = model.report._data() | summary.interface(skeleton)
+        data |= {
+            "nodes": nodes,
+            "weight_bytes": skeleton.weight_bytes(),
+            "written": list(map(str, written)),
+        }
+        data["verification"] = None
+        if outcome is not None:
+            data["verification"] = {
+                "verified": outcome.verified,
+                "reason": outcome.reason,
+                "differences": dict(outcome.differences),
+            }
+        print(json.dumps(data, indent=2))
+    elif not settings.quiet:
+        lines = list(model.report._lines(None if settings.dry_run else _MOST_LINES_OF_A_KIND))
+        if settings.dry_run:
+            ends = summary.interface(skeleton)
+            lines += [
+                f"{side[:-1]:<10}{printable(v['name'])}: {printable(v['type'])}"
+                for side in ("inputs", "outputs")
+                for v in ends[side]
+            ]
+            weights = readable_size(skeleton.weight_bytes())
+            lines.append(
+                f"dry run   {counted(nodes, 'node')} and {weights} of weights; no model written"
+            )
+        else:
+            files = " and ".join(
+                f"{path} ({readable_size(path.stat().st_size)})" for path in written
+            )
+            lines.append(f"wrote     {files}, {counted(nodes, 'node')}")
+        terminal.say("\n".join(lines))
+
+
+def _read_inputs(path: Path) -> dict[str, Any]:
+    try:
+        archive = np.load(path, allow_pickle=False)
+        if not isinstance(archive, np.lib.npyio.NpzFile):
+            raise ValueError("it holds one array with no name")
+        with archive:
+            return {name: archive[name] for name in archive.files}
+    except OSError as error:
+        raise LinkError(f"{path}: cannot be read: {error.strerror or error}.") from error
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise LinkError(
+            f"{path}: it is not an .npz of plain arrays. Write it with numpy.savez."
+        ) from error

@@ -1,0 +1,37 @@
+"""What to do with a result, as flags or a recipe say it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """None, and an empty mapping, mean "not said"."""
+
+    out: Path | None = None
+    external_data: bool | None = None
+    verify: bool | None = None
+    inputs: Path | None = None
+    dims: dict[str, int] = field(default_factory=dict)
+    rtol: float | None = None
+    atol: float | None = None
+    diagram: Path | None = None
+    dry_run: bool = False
+    json: bool = False
+    quiet: bool = False
+
+    @property
+    def verifies(self) -> bool:
+        """An option of verification asks for it too."""
+        options = self.inputs, self.dims or None, self.rtol, self.atol
+        return any(o is not None for o in options) if self.verify is None else self.verify
+
+    def over(self, base: Delivery) -> Delivery:
+        said: dict[str, Any] = {
+            f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) is not None
+        }
+        said["dims"] = base.dims | self.dims
+        return replace(base, **said)

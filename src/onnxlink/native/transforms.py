@@ -1,0 +1,134 @@
+"""The functions that take one model: `inline` and `convert`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from onnxlink._errors import LinkError, about
+from onnxlink._report import Report
+from onnxlink.graph.calls import FunctionId, callee_id, display_name, function_id
+from onnxlink.graph.imports import canonical, versions_of
+from onnxlink.graph.walk import describe_node, model_nodes
+from onnxlink.inlining import driver
+from onnxlink.inlining.size import DEFAULT_MAX_NODES
+from onnxlink.linking.origin import Artifact, Rewritten
+from onnxlink.linking.patterns import as_list, select
+from onnxlink.native.model import Model, Source, artifact_of, finished, label_of
+from onnxlink.opsets import schemas
+from onnxlink.opsets.converter import Choice, nothing
+from onnxlink.opsets.refusal import ConversionError
+from onnxlink.opsets.target import Opset, requested_versions, with_nearest
+from onnxlink.storage.check import check_against
+
+
+def inline(
+    source: Source,
+    *,
+    only: str | Iterable[str] = (),
+    keep: str | Iterable[str] = (),
+    expand: str | Iterable[str] = (),
+    opset: Opset | None = None,
+    max_nodes: int = DEFAULT_MAX_NODES,
+    verify: bool = False,
+) -> Model:
+    """Replace calls of local functions by their bodies.
+
+    `only` and `keep` are globs on `Name` or `domain.Name`; by default every function is inlined.
+    `expand` has globs on standard operators to replace by their schema bodies. A function at
+    another opset is converted, and with `opset` the whole model is.
+    """
+    artifact = artifact_of(source)
+    with about(label_of(artifact)):
+        ids = list(map(function_id, artifact.skeleton.proto.functions))
+        only, expand = as_list(only), as_list(expand)
+        chosen = (_matching(only, ids) if only else set(ids)) - _matching(keep, ids)
+        request = driver.Request(
+            functions=chosen,
+            expand=_operators(expand, artifact),
+            may_convert=True,
+            targets=requested_versions(opset),
+            max_nodes=max_nodes,
+        )
+        result, report = _run(artifact, request)
+        _require_expanded(expand, artifact, result, report)
+    return finished(result, report, verified=verify)
+
+
+def convert(source: Source, opset: Opset, *, verify: bool = False) -> Model:
+    """Move a model to another opset, exactly or not at all. Its functions are kept.
+
+    `opset` is a version of the default domain, or a mapping such as `{"ai.onnx.ml": 3}`.
+    """
+    artifact = artifact_of(source)
+    with about(label_of(artifact)):
+        if not (targets := requested_versions(opset)):
+            raise LinkError("Say which opset to convert to.")
+        request = driver.Request(functions=(), may_convert=True, targets=targets)
+        result, report = _run(artifact, request)
+    return finished(result, report, verified=verify)
+
+
+def _run(source: Artifact, request: driver.Request) -> tuple[Artifact, Report]:
+    skeleton = source.skeleton.copy()
+    try:
+        outcome = driver.inline(skeleton, request)
+    except ConversionError as error:
+        domain = error.domain
+        own = versions_of(source.skeleton.proto).get(domain, 0)
+
+        def attempt(version: int) -> None:
+            driver.inline(
+                source.skeleton.copy(),
+                replace(request, targets=request.targets | {domain: version}),
+            )
+
+        raise with_nearest(error, request.targets.get(domain, own), own, attempt) from None
+    if outcome.left_undone:
+        raise LinkError(outcome.left_undone[0])
+    check_against(skeleton, [source.skeleton])
+    return Artifact(skeleton, Rewritten(source), source.name), outcome.report
+
+
+def _matching(globs: str | Iterable[str], ids: Collection[FunctionId]) -> set[FunctionId]:
+    spellings: dict[str, list[FunctionId]] = {}
+    for id_ in ids:
+        domain, name, overload = id_
+        forms = [
+            name,
+            display_name(("", name, overload)),
+            display_name((domain, name, "")),
+            display_name(id_),
+        ]
+        for form in dict.fromkeys(forms):
+            spellings.setdefault(form, []).append(id_)
+    return {id_ for form in select(globs, spellings, "function") for id_ in spellings[form]}
+
+
+def _operators(globs: list[str], source: Artifact) -> Choice:
+    if not globs:
+        return nothing
+    used = {(canonical(node.domain), node.op_type) for node in model_nodes(source.skeleton.proto)}
+    with_bodies = schemas.operators_with_bodies()
+    for domain, op_type in sorted(used):
+        if op_type in globs and op_type not in with_bodies and schemas.history(domain, op_type):
+            raise LinkError(f"{op_type} has no schema body to expand.")
+    chosen = set(select(globs, with_bodies, "operator with a schema body"))
+    return lambda domain, op_type: op_type in chosen
+
+
+def _require_expanded(globs: list[str], source: Artifact, result: Artifact, report: Report) -> None:
+    """Each glob must have had an effect, and an operator asked for by name must be gone."""
+    model = result.skeleton.proto
+    local = set(map(function_id, model.functions))
+    for node in model_nodes(model) if globs else ():
+        if node.op_type in globs and callee_id(node) not in local:
+            bodies = filter(schemas.has_body, schemas.history(node.domain, node.op_type))
+            if (first := next(bodies, None)) is not None:
+                raise LinkError(
+                    f"Cannot expand {describe_node(node)}: it has a schema body only from opset "
+                    f"{first.since_version} on. Convert the model, with opset= (--opset)."
+                )
+    present = {node.op_type for node in model_nodes(source.skeleton.proto)} if globs else set()
+    candidates = present.intersection(schemas.operators_with_bodies()).union(report.expanded)
+    select(globs, sorted(candidates), "operator with a schema body in this model")

@@ -1,0 +1,146 @@
+"""What is in a model, read from its graph alone."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from onnx import ValueInfoProto
+
+from onnxlink._text import counted, printable, readable_size
+from onnxlink.graph import types
+from onnxlink.graph.calls import FunctionId, callee_id, display_name, function_id
+from onnxlink.graph.imports import versions_of
+from onnxlink.graph.walk import all_nodes, initializer_names, tensors
+from onnxlink.linking.wiring import feedable_inputs
+from onnxlink.storage.skeleton import Skeleton
+from onnxlink.storage.weights import nominal_size
+
+Summary = dict[str, Any]
+
+_LARGEST_SHOWN = 5
+
+
+def interface(skeleton: Skeleton) -> Summary:
+    model = skeleton.proto
+    with_defaults = set(initializer_names(model.graph))
+    inputs = _values(feedable_inputs(model).values())
+    return {
+        "ir_version": model.ir_version,
+        "opsets": {
+            str(domain or "ai.onnx"): version for domain, version in versions_of(model).items()
+        },
+        "inputs": [value | {"has_default": value["name"] in with_defaults} for value in inputs],
+        "outputs": _values(model.graph.output),
+    }
+
+
+def summarize(skeleton: Skeleton) -> Summary:
+    """It never refuses: a broken model is the one that most needs looking at."""
+    model = skeleton.proto
+    uses = {function_id(f): Counter(map(callee_id, all_nodes(f))) for f in model.functions}
+    in_graph = Counter(map(callee_id, all_nodes(model.graph)))
+    everywhere = in_graph.copy()
+    for counts in uses.values():
+        everywhere.update(counts)
+
+    def calls(counts: Counter[FunctionId]) -> dict[str, int]:
+        return {display_name(id_): count for id_, count in counts.items() if id_ in uses}
+
+    weights = sorted(tensors(model), key=nominal_size, reverse=True)
+    by_type: Counter[str] = Counter()
+    for tensor in weights:
+        by_type[types.element_name(tensor.data_type)] += nominal_size(tensor)
+    return {
+        "producer": f"{model.producer_name} {model.producer_version}".strip(),
+        **interface(skeleton),
+        "nodes": everywhere.total(),
+        "operators": {
+            display_name(id_): n for id_, n in everywhere.most_common() if id_ not in uses
+        },
+        "weights": {
+            "count": len(weights),
+            "bytes": by_type.total(),
+            "bytes_by_type": dict(by_type.most_common()),
+            "largest": [
+                {
+                    "name": str(t.name),
+                    "type": types.describe(types.type_of_tensor(t)),
+                    "bytes": nominal_size(t),
+                }
+                for t in weights[:_LARGEST_SHOWN]
+            ],
+            "data_files": [file.path.name for file in dict.fromkeys(skeleton.files[1:])],
+        },
+        "calls": calls(in_graph),
+        "functions": {
+            display_name(id_): {"nodes": c.total(), "calls": calls(c)} for id_, c in uses.items()
+        },
+    }
+
+
+def _values(values: Iterable[ValueInfoProto]) -> list[Summary]:
+    return [{"name": str(value.name), "type": types.describe(value.type)} for value in values]
+
+
+def as_text(summary: Summary) -> str:
+    opsets = ", ".join(f"{domain} {version}" for domain, version in summary["opsets"].items())
+    producer = summary["producer"] or "unknown"
+    inputs = [(v["name"], v["type"], "has a default" * v["has_default"]) for v in summary["inputs"]]
+    operators = [(name, f"{count:,}") for name, count in summary["operators"].items()]
+    sections: list[tuple[str, list[Any]]] = [
+        (f"IR version {summary['ir_version']}; opsets: {opsets}; producer: {producer}", []),
+        ("Inputs", inputs),
+        ("Outputs", [(value["name"], value["type"]) for value in summary["outputs"]]),
+        (f"Operators: {counted(summary['nodes'], 'node')}", operators),
+        _weights_section(summary["weights"]),
+    ]
+    if summary["functions"]:
+        sections.append((f"Functions: {len(summary['functions'])}", list(_call_tree(summary))))
+    return "\n\n".join("\n".join([printable(title), *_table(rows)]) for title, rows in sections)
+
+
+def _weights_section(weights: Summary) -> tuple[str, list[Any]]:
+    title = f"Weights: {readable_size(weights['bytes'])} in {counted(weights['count'], 'tensor')}"
+    if by_type := weights["bytes_by_type"]:
+        title += f" ({', '.join(f'{name} {readable_size(n)}' for name, n in by_type.items())})"
+    if files := weights["data_files"]:
+        title += f", in {files[0] if len(files) == 1 else counted(len(files), 'data file')}"
+    largest = weights["largest"]
+    rows = [(w["name"] or "(a Constant)", w["type"], readable_size(w["bytes"])) for w in largest]
+    return title + ("; the largest:" if rows else ""), rows
+
+
+def _table(rows: list[Any]) -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), 70) for column in zip(*cells, strict=True)]
+    return [
+        ("  " + "  ".join(c.ljust(w) for c, w in zip(row, widths, strict=True))).rstrip()
+        for row in cells
+    ]
+
+
+def _call_tree(summary: Summary) -> Iterator[tuple[str, str, str]]:
+    """Each function's callees are shown once, so the tree stays short however the calls fan out."""
+    functions, seen = summary["functions"], set()
+    called = {name for function in functions.values() for name in function["calls"]}
+    others = sorted(
+        functions.keys() - summary["calls"].keys(), key=lambda name: (name in called, name)
+    )
+    pending = [
+        (name, count, 0) for name, count in [*summary["calls"].items(), *((n, 0) for n in others)]
+    ][::-1]
+    while pending:
+        name, count, depth = pending.pop()
+        function = functions[name]
+        if count or name not in seen:
+            again = ", as above" if name in seen and function["calls"] else ""
+            yield (
+                "  " * depth + name,
+                counted(count, "call"),
+                counted(function["nodes"], "node") + again,
+            )
+        if name not in seen:
+            seen.add(name)
+            pending += [(callee, n, depth + 1) for callee, n in reversed(function["calls"].items())]
