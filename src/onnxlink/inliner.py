@@ -54,6 +54,7 @@ def inline_selected_functions(
         functions=[id_ for id_ in local if is_chosen(*id_[:2])],
         expand=is_chosen if inline_schema_functions else _nothing,
         may_convert=convert_version,
+        may_fix_attributes=False,
     )
     for message in _driver.inline(skeleton, request).left_undone:
         _errors.warn(message)

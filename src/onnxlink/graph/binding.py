@@ -63,9 +63,9 @@ def substitute_attributes(node: NodeProto, lookup: AttributeLookup) -> None:
         remove_where(node.attribute, lambda attribute: attribute.name in unset)
 
 
-def localize(graph: GraphProto, free: dict[str, str], names: Names, prefix: str = "") -> None:
+def localize(graph: GraphProto, free: dict[str, str], fresh: Callable[[str], str]) -> None:
     """Rename the free names of `graph` as given, and give all its own values fresh names."""
-    refresh = each_local(lambda name: names.fresh(prefix + name))
+    refresh = each_local(fresh)
     rename(graph, {**free, **refresh(graph)}, local=refresh)
 
 
@@ -102,7 +102,7 @@ class Body:
             copy = AttributeProto()
             copy.CopyFrom(value)
             for subgraph in attribute_graphs(copy):
-                localize(subgraph, captured if name in arguments else {}, names)
+                localize(subgraph, captured if name in arguments else {}, names.fresh)
                 if name not in arguments:  # a default belongs to the function, references and all
                     for node in subgraph.node:
                         substitute_attributes(node, lambda n: lookup(n, (*inside, name)))

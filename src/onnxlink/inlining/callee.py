@@ -16,6 +16,10 @@ from onnxlink.graph.prune import remove_where
 from onnxlink.inlining.stamp import Writer
 
 
+class _TooManyArgumentsError(InvalidModelError, RuntimeError):
+    """Programs written for onnx.inliner catch a RuntimeError here."""
+
+
 @dataclass
 class Callee:
     function: FunctionProto
@@ -118,9 +122,9 @@ class Callee:
             ("output", outputs, len(self.outputs)),
         ):
             if any(surplus):
-                raise InvalidModelError(
-                    f"The call {label.decode()!r} has {count + len(surplus)} {kind}s, but the "
-                    f"function {self._name()!r} takes only {count}."
+                raise _TooManyArgumentsError(
+                    f"Too many actual parameters: the call {label.decode()!r} has "
+                    f"{count + len(surplus)} {kind}s, and {self._name()!r} has only {count}."
                 )
 
     def _name(self) -> str:

@@ -31,6 +31,7 @@ class Request:
     functions: Collection[FunctionId]
     expand: Choice = nothing
     may_convert: bool = False
+    may_fix_attributes: bool = True
     targets: Versions = field(default_factory=dict)
     max_nodes: int = DEFAULT_MAX_NODES
 
@@ -147,6 +148,7 @@ class _Run:
             {},
             functions=(),
             expand=request.expand,
+            may_fix_attributes=request.may_fix_attributes,
             max_nodes=request.max_nodes,
         )
         converter.run()

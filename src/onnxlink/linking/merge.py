@@ -10,6 +10,7 @@ from onnx import GraphProto
 
 from onnxlink._errors import LinkError, listing, suggestion
 from onnxlink._report import Report
+from onnxlink._text import printable
 from onnxlink.graph.calls import display_name, function_id
 from onnxlink.graph.columns import NodeTable
 from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, set_ir_version, versions_of
@@ -157,7 +158,8 @@ class Merge:
                     and values.setdefault(source.name, same_as[end]) != same_as[end]
                 ):
                     raise LinkError(
-                        f"Both models have an input named {source.name!r}. If it is one value, "
+                        f"{_repeated([source.name])} Both models have that input. If it is one "
+                        "value, "
                         "pass "
                         f"shared_inputs=[{name.removeprefix(prefix)!r}]. If not, give one model a "
                         "prefix, with prefix1= or prefix2=."
@@ -177,10 +179,15 @@ class Merge:
         connected |= {self.prefixes[1] + target for _, target in self.io_map}
         if clashes := (_top_level_names(first.graph) & _top_level_names(second.graph)) - connected:
             raise LinkError(
-                "Cannot merge graphs with overlapping names: both have "
-                f"{listing(sorted(clashes))}. "
+                f"{_repeated(sorted(clashes))} "
                 f"{_RECONCILE} Or give one a prefix, with prefix1= or prefix2=."
             )
+
+
+def _repeated(names: list[str]) -> str:
+    """In the words that programs written for onnx.compose look for."""
+    shown = ", ".join(map(printable, names[:8])) + (" and more" if len(names) > 8 else "")
+    return f"Cannot merge graphs with overlapping names. Found repeated edge names: {shown}."
 
 
 def _top_level_names(graph: GraphProto) -> set[str]:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
+from onnx.shape_inference import InferenceError
 
 from onnxlink.graph.binding import substitute_attributes
 from onnxlink.graph.walk import GRAPH_TYPES
 from onnxlink.opsets.refusal import Inexact
 from onnxlink.opsets.scope import Scope
+
+_BUILDER_FAILURES = (ValueError, RuntimeError, IndexError, InferenceError)
 
 
 def with_all_attributes(node: NodeProto, schema: OpSchema, scope: Scope) -> NodeProto:
@@ -36,6 +39,17 @@ def is_typed(schema: OpSchema) -> bool:
     return bool(schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
+def declines_references(node: NodeProto, schema: OpSchema, scope: Scope) -> bool:
+    """Whether the schema says that no one body suits every value of the node's references."""
+    if not is_typed(schema) or not any(a.ref_attr_name for a in node.attribute[:]):
+        return False
+    try:
+        schema_body(node, schema, [scope.shaped_type_of(n) if n else None for n in node.input], 0)
+    except Inexact:
+        return True
+    return False
+
+
 def schema_body(
     node: NodeProto, schema: OpSchema, input_types: list[TypeProto | None], target: int
 ) -> FunctionProto:
@@ -51,8 +65,8 @@ def schema_body(
             )
         else:
             content = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
-    except (ValueError, RuntimeError, IndexError):
-        content = b""
+    except _BUILDER_FAILURES as error:
+        raise Inexact(f"onnx cannot write its body ({' '.join(str(error).split())})") from None
     function = FunctionProto.FromString(content)
     if not function.node:
         pairs = zip(node.input, input_types, strict=False)

@@ -20,6 +20,7 @@ from onnxlink.graph.imports import (
 )
 from onnxlink.graph.walk import describe_node, root_graphs
 from onnxlink.opsets import schemas
+from onnxlink.opsets.bodies import declines_references
 from onnxlink.opsets.expander import Expander
 from onnxlink.opsets.place import Place
 from onnxlink.opsets.refusal import ConversionError, Inexact, opset_name
@@ -49,21 +50,25 @@ class Converter(Rewriter):
         functions: Collection[FunctionId] | None = None,
         expand: Choice = nothing,
         may_rewrite_functions: bool = True,
+        may_fix_attributes: bool = True,
         max_nodes: int | None = None,
     ) -> None:
         """`functions` are those to convert (default: all).
 
         Without `may_rewrite_functions`, a function moves only if its nodes mean the same at the
-        target. The others stay where they are, and are listed in `blocked`.
+        target. The others stay where they are, and are listed in `blocked`. Without
+        `may_fix_attributes`, an operator is not expanded if that would tie the function that it
+        is in to the attribute values of today's calls.
         """
         self._model_versions = versions_of(skeleton.proto)
         self._expand, self._may_rewrite_functions = expand, may_rewrite_functions
         targets = self._model_versions | targets
+        self._may_fix_attributes = may_fix_attributes
         self._moves = any(targets[d] != v for d, v in self._model_versions.items())
         self._movable = calls.functions if functions is None else functions
         concerned = [id_ for id_ in calls.functions if self._is_concerned(id_, calls, targets)]
         super().__init__(skeleton, calls, targets, calls.reaching(concerned))
-        self._expander = Expander(self.rewrite_graph)
+        self._expander = Expander(self._rewrite_schema_body)
         self._max_nodes, self._nodes_made = max_nodes, 0
         self._reasons: dict[int, tuple[FunctionProto, str]] = {}
         self.rewritten: Counter[str] = Counter()
@@ -191,9 +196,21 @@ class Converter(Rewriter):
             return None
         place.targets.setdefault(node.domain, source)
         try:
+            is_tied = not self._may_fix_attributes and declines_references(
+                node, schema, place.scope
+            )
+            require(not is_tied, "its body depends on an attribute that each call gives")
             nodes = self._expander.expand(node, schema, place)
         except Inexact as reason:
-            self.unexpanded.append(f"Cannot expand {self._where(node, place)}: {reason}.")
+            message = f"Cannot expand {self._where(node, place)}: {reason}."
+            untyped = {
+                v.name for v in self.context.skeleton.proto.graph.input if not v.HasField("type")
+            }
+            if place.function is None and (names := untyped.intersection(node.input)):
+                raise InvalidModelError(
+                    f"{message} The input {min(names)!r} must have a type."
+                ) from None
+            self.unexpanded.append(message)
             return None
         self.expanded[node.op_type] += 1
         self._nodes_made += len(nodes)
@@ -203,6 +220,14 @@ class Converter(Rewriter):
                 "Raise max_nodes (--max-nodes) if that is intended."
             )
         return nodes
+
+    def _rewrite_schema_body(self, graph: GraphProto, place: Place) -> None:
+        """The model's own nodes are what the report counts."""
+        counted = self.rewritten.copy()
+        try:
+            self.rewrite_graph(graph, place)
+        finally:
+            self.rewritten = counted
 
     def _is_concerned(self, id_: FunctionId, calls: CallGraph, targets: Versions) -> bool:
         """Whether the function's own nodes or imports may have to change."""

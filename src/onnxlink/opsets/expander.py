@@ -22,13 +22,14 @@ from onnxlink.opsets.refusal import ConversionError, Inexact
 from onnxlink.opsets.scope import Scope
 
 # No schema body has a name that starts so, which keeps the caller's names apart from the body's.
-_CALLERS = "caller."
+# Some schemas parse the names that they are given, so these must be identifiers.
+_CALLERS = "caller__"
 
 
 class Expander:
     """Builds each body once for its attributes and types, and places it for each node."""
 
-    def __init__(self, rewrite_graph: Callable[[GraphProto, Place], bool]) -> None:
+    def __init__(self, rewrite_graph: Callable[[GraphProto, Place], None]) -> None:
         self._rewrite_graph = rewrite_graph
         self._bodies: Variants[Body] = Variants()
 
@@ -43,10 +44,9 @@ class Expander:
         call.input[:] = [f if arguments[f] else "" for f in formals[: len(call.input)]]
         call.output[:] = [name and f"{_CALLERS}out{i}" for i, name in enumerate(call.output[:])]
         names = Names(formals)
+        free = dict(zip(captured, formals[len(call.input) :], strict=True))
         for graph in subgraphs(call):
-            localize(
-                graph, dict(zip(captured, formals[len(call.input) :], strict=True)), names, _CALLERS
-            )
+            localize(graph, free, lambda _: names.fresh(f"{_CALLERS}local"))
 
         key = call.SerializeToString(), scope.versions[node.domain], tuple(place.targets.items())
         body = self._bodies.get(key, site, partial(self._build, call, schema, formals, site, place))

@@ -106,8 +106,7 @@ class Rewrite:
         return value
 
     def dtype(self, index: int) -> np.dtype[Any] | None:
-        type_ = self.scope.type_of(self.node.input[index])
-        element = 0 if type_ is None else type_.tensor_type.elem_type
+        element = self.scope.element_type(self.node.input[index])
         return helper.tensor_dtype_to_np_dtype(element) if element else None
 
     def known_dtype(self, index: int) -> np.dtype[Any]:

@@ -13,6 +13,7 @@ from onnxlink.opsets import schemas, steps
 from onnxlink.opsets.refusal import Inexact, opset_name
 from onnxlink.opsets.rewrite import Rewrite, Rule, require
 from onnxlink.opsets.scope import Scope
+from onnxlink.opsets.ties import parameters_of
 
 # onnxruntime defines these in the default domain, the same at every opset.
 _RUNTIME_OPERATORS = ("LayerNormalization", "SimplifiedLayerNormalization")
@@ -118,14 +119,14 @@ def require_conformance(node: NodeProto, schema: OpSchema, scope: Scope) -> None
     """Refuse types that `schema` does not take. A type that cannot be known is trusted."""
     require(len(node.input) >= schema.min_input, f"it needs {schema.min_input} inputs there")
     bound: dict[str, str] = {}
-    for names, parameters in ((node.input, schema.inputs), (node.output, schema.outputs)):
-        for index, name in enumerate(names[:] if parameters else ()):
-            parameter = parameters[min(index, len(parameters) - 1)]
-            type_ = scope.type_of(name) if name else None
-            if type_ is None or types.tensor_part(type_) is None:
-                continue
-            actual = schemas.type_string(type_)
-            require(actual in parameter.types, f"{parameter.name} cannot be a {actual} there")
-            if parameter.is_homogeneous:
-                first = bound.setdefault(parameter.type_str, actual)
-                require(first == actual, f"it cannot mix {first} and {actual} there")
+    for name, parameter in parameters_of(node, schema):
+        type_ = scope.type_of(name)
+        if type_ is None and (element := scope.element_type(name)):
+            type_ = helper.make_tensor_type_proto(element, None)
+        if type_ is None or types.tensor_part(type_) is None:
+            continue
+        actual = schemas.type_string(type_)
+        require(actual in parameter.types, f"{parameter.name} cannot be a {actual} there")
+        if parameter.is_homogeneous:
+            first = bound.setdefault(parameter.type_str, actual)
+            require(first == actual, f"it cannot mix {first} and {actual} there")

@@ -44,6 +44,7 @@ from onnxlink.graph.walk import (
 )
 from onnxlink.opsets import folding
 from onnxlink.opsets.refusal import Inexact
+from onnxlink.opsets.ties import tied_values
 from onnxlink.storage.skeleton import Skeleton
 
 Array = NDArray[Any]
@@ -163,6 +164,13 @@ class Scope:
             return stated
         return self._inferred_types.get(name, stated)
 
+    def element_type(self, name: str) -> int:
+        """Zero if neither inference nor a tie to another value tells."""
+        known = self.type_of(name)
+        if known is None:
+            known = next(filter(None, map(self.type_of, self._ties.get(name, ()))), None)
+        return 0 if known is None else known.tensor_type.elem_type
+
     def constant(self, name: str) -> Array | None:
         if not self.defines(name):
             return self.outer.constant(name)
@@ -241,6 +249,10 @@ class Scope:
     @cached_property
     def _producers(self) -> dict[str, NodeProto]:
         return {name: node for node in self.graph.node for name in node.output[:]}
+
+    @cached_property
+    def _ties(self) -> dict[str, list[str]]:
+        return tied_values(self.graph, self.versions)
 
     @cached_property
     def _overridable(self) -> set[str]:

@@ -85,6 +85,18 @@ def reduce_down(node: Rewrite) -> None:
         node.become("Identity", node.input(0))
 
 
+def arg_extreme_down_12(node: Rewrite) -> None:
+    """The last of equal values is the first when looking from the other end."""
+    if not node.pop("select_last_index", 0):
+        return
+    axis, back = node.get("axis", 0), node.literal([-1])
+    length = node.before("Gather", node.before("Shape", node.input(0)), node.literal(axis))
+    ends, axes = node.literal([-(2**63)]), node.literal([axis])
+    node.set_input(0, node.before("Slice", node.input(0), back, ends, axes, back))
+    node.after("Sub", node.before("Sub", length, node.literal(1)))
+    node.after("Mul", node.literal(-1))
+
+
 def top_k_down_11(node: Rewrite) -> None:
     if node.get("axis", -1) < -1:
         node.set(axis=node.from_front(node.get("axis")))

@@ -46,7 +46,8 @@ def batch_norm_up_9(node: Rewrite) -> None:
     """With spatial=0, the statistics have a value for each feature and not each channel."""
     if node.pop("spatial", 1) or len(node.shape(1) or ()) == 1:
         return
-    batch_norm_14(node)
+    require(not any(node.node.output[1:]), "spatial=0 was removed, and it is in training mode")
+    del node.node.output[1:]
     data, scale, bias, mean, variance = node.node.input
     epsilon = node.literal(node.get("epsilon", 1e-5), node.known_dtype(0))
     deviation = node.before("Sqrt", node.before("Add", variance, epsilon))
@@ -54,11 +55,23 @@ def batch_norm_up_9(node: Rewrite) -> None:
     node.become("Add", node.before("Mul", normalized, scale), bias)
 
 
-def batch_norm_14(node: Rewrite) -> None:
-    """Training was asked for by listing more outputs, and those were other ones."""
-    is_training = node.get("training_mode", 0) or any(node.node.output[1:])
-    require(not is_training, "its training mode has other outputs there")
-    del node.node.output[1:]
+def batch_norm_up_14(node: Rewrite) -> None:
+    """Training was asked for by listing more outputs, two of which are gone."""
+    if not any(node.node.output[1:]):
+        del node.node.output[1:]
+        return
+    require(not node.uses_output(3) and not node.uses_output(4), "its saved statistics are read")
+    node.set(training_mode=1)
+    _fill_outputs(node, 3)
+
+
+def batch_norm_down_14(node: Rewrite) -> None:
+    _fill_outputs(node, 5 if node.pop("training_mode", 0) else 1)
+
+
+def _fill_outputs(node: Rewrite, count: int) -> None:
+    outputs = (node.node.output[:] + [""] * count)[:count]
+    node.node.output[:] = [name or node.fresh("statistic") for name in outputs]
 
 
 def group_norm_up_21(node: Rewrite) -> None:
@@ -90,6 +103,11 @@ def group_norm_up_21(node: Rewrite) -> None:
 
 def group_norm_down_21(node: Rewrite) -> None:
     require(False, "version 18 is withdrawn, and has one scale for each group")
+
+
+def spell_out_axes(node: Rewrite) -> None:
+    """onnx's checker rejects a MeanVarianceNormalization 13 that relies on its default axes."""
+    node.set(axes=node.get("axes", [0, 2, 3]))
 
 
 def no_dilations(node: Rewrite) -> None:

@@ -54,10 +54,16 @@ def split_down_18(node: Rewrite) -> None:
             ends = np.minimum(np.arange(count + 1) * -(-size // count), size)
             node.set_input(1, node.literal(np.diff(ends)))
         return
-    require(node.target >= 13, "the size that it splits is not known, and may not divide evenly")
     total = node.before("Gather", node.before("Shape", node.input(0)), node.literal([axis]))
     rounded_up = node.before("Add", total, node.literal([count - 1]))
     chunk = node.before("Div", rounded_up, node.literal([count]))
+    if node.target < 13:  # where sizes cannot be computed at run time, but slices can
+        data, axes = node.input(0), node.literal([axis])
+        bounds = [node.before("Mul", chunk, node.literal([index])) for index in range(count + 1)]
+        for index in reversed(range(1, count)):
+            node.take_last_output("Slice", data, bounds[index], bounds[index + 1], axes)
+        node.become("Slice", data, bounds[0], bounds[1], axes)
+        return
     full_chunks = node.before("Mul", chunk, node.literal([1] * (count - 1) + [1 - count]))
     remainder = node.before("Mul", total, node.literal([0] * (count - 1) + [1]))
     node.set_input(1, node.before("Add", full_chunks, remainder))
@@ -128,6 +134,25 @@ def constant_down_9(node: Rewrite) -> None:
     if value is None or value.dtype.kind not in "biuOc":
         raise Inexact("its element type does not exist there")
     node.become_stored(value)
+
+
+def trilu_down_14(node: Rewrite) -> None:
+    """It has no schema body, but every causal mask has one: compare column and row numbers."""
+    zero, one, sizes = node.literal(0), node.literal(1), node.before("Shape", node.input(0))
+    rows, columns = (
+        node.before("Range", zero, node.before("Gather", sizes, node.literal(axis)), one)
+        for axis in (-2, -1)
+    )
+    diagonal = node.before("Unsqueeze", rows, node.literal([1]))
+    if node.input(1):
+        diagonal = node.before("Add", diagonal, node.input(1))
+    is_out = node.before("Less" if node.get("upper", 1) else "Greater", columns, diagonal)
+    dtype = node.known_dtype(0)
+    require(dtype.kind in "biuf", f"its type {dtype} has no zero")
+    if dtype.kind == "b":  # runtimes lack a Where for booleans
+        node.become("And", node.before("Not", is_out), node.input(0))
+    else:
+        node.become("Where", is_out, node.literal(0, dtype), node.input(0))
 
 
 def depth_to_space_down_11(node: Rewrite) -> None:
