@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
@@ -117,10 +118,14 @@ class Body:
         del graph.output[:]
         return cls(graph, [*function.input, *captured.values()], function.output[:], [*captured])
 
+    @cached_property
+    def _names(self) -> list[str]:
+        return defined_names(self.graph) + free_names(self.graph)
+
     def name_nodes(self) -> None:
         """Give every node a name of its own."""
         nodes = list(all_nodes(self.graph))
-        wanted = distinct_node_names([n.name for n in nodes], [n.op_type for n in nodes])
+        wanted = distinct_node_names([n.name for n in nodes], lambda: [n.op_type for n in nodes])
         for node, name in zip(nodes, wanted, strict=True):
             node.name = name
 
@@ -130,7 +135,7 @@ class Body:
         graph = GraphProto()
         graph.CopyFrom(self.graph)
         # A name that the body never defines must stay undefined, not find a value of the caller.
-        values = {name: prefix + name for name in defined_names(graph) + free_names(graph)}
+        values = {name: prefix + name for name in self._names}
         values.update(zip(self.inputs + self.outputs, arguments, strict=True))
         values.pop("", None)
         rename(
@@ -142,10 +147,10 @@ class Body:
         return graph
 
 
-def distinct_node_names(names: list[str], op_types: list[str]) -> list[str]:
+def distinct_node_names(names: list[str], op_types: Callable[[], list[str]]) -> list[str]:
     """`names` with the gaps filled from the operators, and the repeats numbered."""
     unique = set(names)
     if len(unique) == len(names) and "" not in unique:
         return names
     fresh = Names().fresh
-    return [fresh(name or op_type) for name, op_type in zip(names, op_types, strict=True)]
+    return [fresh(name or op_type) for name, op_type in zip(names, op_types(), strict=True)]

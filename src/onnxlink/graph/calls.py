@@ -37,10 +37,13 @@ def count_operators(owner: GraphProto | FunctionProto, table: NodeTable) -> Coun
     """How often each operator or function is used in `owner`, subgraphs included."""
     if table.has_subgraphs or (isinstance(owner, FunctionProto) and default_graphs(owner)):
         return Counter(map(callee_id, all_nodes(owner)))
-    domains = table.column("domain")
-    if "ai.onnx" in domains:
+    domains, op_types, overloads = map(table.column, ("domain", "op_type", "overload"))
+    if len(kinds := set(domains)) == 1 and not any(overloads):  # the usual case, and much quicker
+        domain = canonical(domains[0])
+        return Counter({(domain, op_type, ""): n for op_type, n in Counter(op_types).items()})
+    if "ai.onnx" in kinds:
         domains = list(map(canonical, domains))
-    return Counter(zip(domains, table.column("op_type"), table.column("overload"), strict=True))
+    return Counter(zip(domains, op_types, overloads, strict=True))
 
 
 class CallGraph:
@@ -52,8 +55,12 @@ class CallGraph:
             if self.functions.setdefault(function_id(function), function) != function:
                 name = display_name(function_id(function))
                 raise InvalidModelError(f"The function {name!r} has two different definitions.")
-        self.tables = {id_: NodeTable(function) for id_, function in self.functions.items()}
-        self.uses = {i: count_operators(f, self.tables[i]) for i, f in self.functions.items()}
+        self.tables: dict[FunctionId, NodeTable] = {}
+        self.uses: dict[FunctionId, Counter[FunctionId]] = {}
+        for id_, function in self.functions.items():
+            self.tables[id_] = table = NodeTable(function)
+            self.uses[id_] = count_operators(function, table)
+            table.rest()
         self.root_tables = [NodeTable(graph) for graph in root_graphs(model)]
         self.root_uses: Counter[FunctionId] = Counter()
         for graph, table in zip(root_graphs(model), self.root_tables, strict=True):

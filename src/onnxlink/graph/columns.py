@@ -9,8 +9,7 @@ messages declared that way.
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
@@ -20,10 +19,8 @@ from onnx import FunctionProto, GraphProto, NodeProto
 
 from onnxlink._errors import InvalidModelError
 
-_NODE_TAIL = "op_type domain overload doc_string metadata_props device_configurations"
-
-# View: (the ONNX message it reads, its fields). A bare field is a list of strings, `:bytes` a
-# list of unparsed values, and `:View` all the values merged into one.
+# View: (the ONNX message it reads, its fields). A bare field is a list of strings, `:[bytes]` a
+# list of unparsed values, `:bytes` the last of them, and `:View` all the values merged into one.
 _VIEWS = {
     "Graph": (
         "GraphProto",
@@ -34,18 +31,24 @@ _VIEWS = {
         "FunctionProto",
         "node:Node input output attribute_proto:Attribute value_info:Value",
     ),
-    "Node": (
-        "NodeProto",
-        "input output name op_type domain overload attribute:Attribute doc_string:bytes "
-        "metadata_props:bytes device_configurations:bytes",
-    ),
+    "Node": ("NodeProto", "input output name op_type domain attribute:Attribute"),
     "Attribute": ("AttributeProto", "g:Graph graphs:Graph ref_attr_name"),
     "Tensor": ("TensorProto", "name"),
     "Sparse": ("SparseTensorProto", "values:Tensor"),
     "Value": ("ValueInfoProto", "name"),
-    "GraphNodes": ("GraphProto", "node:bytes"),
-    "FunctionNodes": ("FunctionProto", "node:bytes"),
-    "Tail": ("NodeProto", " ".join(f"{f}:bytes" for f in ["attribute", *_NODE_TAIL.split()])),
+    "GraphRows": ("GraphProto", "node:[bytes]"),
+    "FunctionRows": ("FunctionProto", "node:[bytes]"),
+    "Columns": (
+        "NodeProto",
+        "input:[bytes] output:[bytes] name op_type domain overload attribute:Attribute "
+        "doc_string:bytes metadata_props:bytes device_configurations:bytes",
+    ),
+    "Ends": ("NodeProto", "input:[bytes] output:[bytes] name:[bytes]"),
+    "Tail": (
+        "NodeProto",
+        "op_type:bytes domain:bytes overload:bytes doc_string:bytes attribute:[bytes] "
+        "metadata_props:[bytes] device_configurations:[bytes]",
+    ),
     "GraphTails": ("GraphProto", "node:[Tail]"),
     "FunctionTails": ("FunctionProto", "node:[Tail]"),
 }
@@ -59,25 +62,26 @@ def _build_views() -> dict[str, Any]:
         message = file.message_type.add(name=view)
         for name, _, kind in (spec.partition(":") for spec in fields.split()):
             number = onnx_messages[original].fields_by_name[name].number
-            label = kinds.LABEL_OPTIONAL if kind in _VIEWS else kinds.LABEL_REPEATED
+            is_list, kind = not kind or kind.startswith("["), kind.strip("[]")
+            label = kinds.LABEL_REPEATED if is_list else kinds.LABEL_OPTIONAL
             field = message.field.add(name=name, number=number, label=label)
-            if kind in ("", "bytes"):
-                field.type = kinds.TYPE_BYTES if kind else kinds.TYPE_STRING
+            if kind in _VIEWS:
+                field.type, field.type_name = kinds.TYPE_MESSAGE, kind
             else:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, kind.strip("[]")
+                field.type = kinds.TYPE_BYTES if kind else kinds.TYPE_STRING
     pool: Any = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return {v: message_factory.GetMessageClass(pool.FindMessageTypeByName(v)) for v in _VIEWS}
 
 
 _views = _build_views()
-_Node, _GraphNodes = _views["Node"], _views["GraphNodes"]
+_Columns, _Ends = _views["Columns"], _views["Ends"]
 
-# Put between nodes, it marks where one node's entries end in a column. It never reaches a result.
-ROW_END = "\0" + secrets.token_urlsafe(6)
-_CELL_END = "\1" + secrets.token_urlsafe(6)
-_ENDS = {f: _Node(**{f: [ROW_END]}).SerializeToString() for f in ("input", "output")}
-_ROW_SEPARATOR = b"".join(_ENDS.values())
+# Put between nodes, these mark where one node's entries end in a column. None reaches a result.
+_TEXT_END = "\0" + secrets.token_urlsafe(6)
+_ROW_END, NAME_END = b"\xfe", b"\xff"  # bytes that UTF-8 never has
+_ONLY_MARKS = bytes(254) + _ROW_END + NAME_END
+_FIELD_ENDS = {f: _Ends(**{f: [_ROW_END]}).SerializeToString() for f in ("input", "output", "name")}
 
 
 def _kind(owner: GraphProto | FunctionProto) -> str:
@@ -123,14 +127,17 @@ class Census:
     def top_value_names(self) -> list[str]:
         return self._declared(self._root)
 
+    def top_edge_names(self) -> set[str]:
+        """The top-level values that exist or are read, as against merely described."""
+        root = self._root
+        stored = root.initializer.name[:] + root.sparse_initializer.values.name[:]
+        return {*root.node.input[:], *root.node.output[:], *root.input.name[:], *stored} - {""}
+
     def read_names(self) -> list[str]:
         return self._column("input")
 
     def node_names(self) -> list[str]:
         return self._column("name")
-
-    def op_types(self) -> list[str]:
-        return self._column("op_type")
 
     def written_domains(self) -> set[str]:
         """The domains of the nodes, spelt as they are there."""
@@ -158,77 +165,97 @@ class NodeTable:
     def __init__(self, owner: GraphProto | FunctionProto) -> None:
         self._kind = _kind(owner)
         self._source = owner.SerializeToString()
-        self.rows: list[bytes] = _views[f"{self._kind}Nodes"].FromString(self._source).node[:]
-        self._merged = _Node.FromString(_ROW_SEPARATOR.join(self.rows))
+        self._parsed: Any = None
+        attribute = self._columns.attribute
+        self.has_subgraphs = bool(attribute.HasField("g") or attribute.HasField("graphs"))
+        self.has_references = any(attribute.ref_attr_name[:])
+
+        is_sharded = self._columns.HasField("device_configurations")
+        # Whether inputs, outputs and node names are the only places that can hold a name.
+        self.is_flat = not (self.has_subgraphs or is_sharded or UnknownFieldSet(self._columns))
 
     @property
-    def has_subgraphs(self) -> bool:
-        attribute = self._merged.attribute
-        return bool(attribute.HasField("g") or attribute.HasField("graphs"))
+    def _columns(self) -> Any:
+        if self._parsed is None:
+            rows = self.rows()
+            self.length = len(rows)
+            self._parsed = _Columns.FromString(
+                (_FIELD_ENDS["input"] + _FIELD_ENDS["output"]).join(rows)
+            )
+        return self._parsed
 
-    @property
-    def has_references(self) -> bool:
-        return any(self._merged.attribute.ref_attr_name[:])
+    def rest(self) -> None:
+        """Free the columns until they are next needed. Thousands of tables add up."""
+        self._parsed = None
 
-    @property
-    def is_flat(self) -> bool:
-        """Whether inputs, outputs and node names are the only places that can hold a name."""
-        merged = self._merged
-        return not (self.has_subgraphs or merged.device_configurations or UnknownFieldSet(merged))
+    def rows(self) -> list[bytes]:
+        """Each node, serialized."""
+        return self._rows_of(self._source)
 
-    def column(self, field: str) -> list[str]:
-        """The `name`, `op_type`, `domain` or `overload` of each node."""
-        cells: list[str] = getattr(self._merged, field)[:]
-        if len(cells) == len(self.rows):
-            return _decoded(cells)
-        if not cells:
-            return [""] * len(self.rows)
-        separator = _Node(**{field: [ROW_END]}).SerializeToString()
-        padded = getattr(_Node.FromString(separator.join(self.rows)), field)[:]
-        return _text(padded).split(ROW_END)
-
-    def lists(self, field: str) -> Iterator[list[bytes]]:
-        """The `input` or `output` list of each node, in UTF-8."""
-        cell_end = _CELL_END.encode()
-        text = _text([*getattr(self._merged, field)[:], ""], _CELL_END).encode()
-        return (row.split(cell_end)[:-1] for row in text.split(ROW_END.encode() + cell_end))
-
-    def value_names(self) -> set[str]:
-        """All that the nodes read or write."""
-        return {*self.inputs, *self.outputs} - {"", ROW_END}
-
-    @cached_property
-    def inputs(self) -> list[str]:
-        """All inputs, with ROW_END between the nodes."""
-        return self._merged.input[:]  # type: ignore[no-any-return]
-
-    @cached_property
-    def outputs(self) -> list[str]:
-        return self._merged.output[:]  # type: ignore[no-any-return]
-
-    @cached_property
     def tails(self) -> list[bytes]:
         """Each node without its inputs, outputs, name and unknown fields."""
         view = _views[f"{self._kind}Tails"].FromString(self._source)
         view.DiscardUnknownFields()
-        return _views[f"{self._kind}Nodes"].FromString(view.SerializeToString()).node[:]  # type: ignore[no-any-return]
+        return self._rows_of(view.SerializeToString())
 
-    def renamed(self, values: Mapping[str, str], node_names: Iterable[str]) -> bytes:
-        """A serialized graph of these flat nodes. `values` maps every name, ROW_END to itself."""
-        lookup = values.__getitem__
-        blocks = [
-            _Node(**{field: list(map(lookup, names))}).SerializeToString().split(_ENDS[field])
-            for field, names in (("input", self.inputs), ("output", self.outputs))
-        ]
-        spaced = [ROW_END] * (2 * len(self.rows))
-        spaced[::2] = node_names
-        names = _Node(name=spaced).SerializeToString().split(_NAME_END)
-        return graph_of(map(b"".join, zip(*blocks, names, self.tails, strict=False)))
+    def column(self, field: str) -> list[str]:
+        """The `name`, `op_type`, `domain` or `overload` of each node."""
+        cells: list[str] = getattr(self._columns, field)[:]
+        if len(cells) == self.length:
+            return _decoded(cells)
+        if not cells:
+            return [""] * self.length
+        separator = _Columns(**{field: [_TEXT_END]}).SerializeToString()
+        padded = getattr(_Columns.FromString(separator.join(self.rows())), field)[:]
+        return _text(padded).split(_TEXT_END)
+
+    def packed(self, field: str) -> list[bytes]:
+        """The `input` or `output` names of each node, in UTF-8, with NAME_END after each."""
+        cells = getattr(self._columns, field)[:]
+        text = NAME_END.join([*cells, b""])
+        _require_text(
+            text.count(NAME_END) == len(cells) and text.count(_ROW_END) < max(self.length, 1)
+        )
+        return text.split(_ROW_END + NAME_END)
+
+    def prefixed(self, prefix: bytes, given: dict[bytes, bytes], node_names: list[str]) -> bytes:
+        """A serialized graph of these flat nodes, with `prefix` on every name that is not given."""
+        fixed = {**given, b"": b"", _ROW_END: _ROW_END}
+        blocks = []
+        for field in ("input", "output"):
+            cells = getattr(self._columns, field)[:]
+            prefixed = (prefix + (NAME_END + prefix).join(cells)).split(NAME_END)
+            blocks.append(_per_node(field, list(map(fixed.get, cells, prefixed))))
+            _require_text(
+                len(prefixed) == max(len(cells), 1) and len(blocks[-1]) == max(self.length, 1)
+            )
+        between = NAME_END + _ROW_END + NAME_END + prefix
+        names = prefix + between.join(map(str.encode, node_names))
+        blocks.append(_per_node("name", names.split(NAME_END)))
+        return graph_of(map(b"".join, zip(*blocks, self.tails(), strict=False)))
+
+    def _rows_of(self, content: bytes) -> list[bytes]:
+        rows: list[bytes] = _views[f"{self._kind}Rows"].FromString(content).node[:]
+        return rows
 
 
-_NAME_END = _Node(name=[ROW_END]).SerializeToString()
+def _require_text(has_no_stray_mark: bool) -> None:
+    if not has_no_stray_mark:
+        raise InvalidModelError("The name of a value is not valid UTF-8.")
+
+
+def shape_key(packed: bytes) -> bytes:
+    """Equal for packed names of equal lengths."""
+    return packed.translate(_ONLY_MARKS)
+
+
+def _per_node(field: str, cells: list[bytes]) -> list[bytes]:
+    """A column, serialized and cut at the ends of the nodes."""
+    content: bytes = _Ends(**{field: cells}).SerializeToString()
+    return content.split(_FIELD_ENDS[field])
 
 
 def graph_of(rows: Iterable[bytes]) -> bytes:
     """A serialized graph that holds these serialized nodes."""
-    return _GraphNodes(node=list(rows)).SerializeToString()  # type: ignore[no-any-return]
+    content: bytes = _views["GraphRows"](node=list(rows)).SerializeToString()
+    return content

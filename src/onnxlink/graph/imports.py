@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from onnx import FunctionProto, GraphProto, ModelProto, OperatorSetIdProto, helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper
 
 from onnxlink.graph.columns import Census
 from onnxlink.graph.prune import remove_where
-from onnxlink.graph.walk import all_nodes, initializer_names, owners
+from onnxlink.graph.walk import initializer_names, model_nodes
 
 Versions = dict[str, int]
 
 FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
+
+_DEFAULT_DOMAIN_ALIAS = NodeProto(domain="ai.onnx").SerializeToString()
 
 
 def canonical(domain: str) -> str:
@@ -44,10 +46,10 @@ def respell_default_domain(model: ModelProto) -> None:
     for importer in importers:
         if any(entry.domain == "ai.onnx" for entry in importer.opset_import[:]):
             set_versions(importer, versions_of(importer))
-    for owner in owners(model):
-        if b"ai.onnx" in owner.SerializeToString() and "ai.onnx" in Census(owner).written_domains():
-            for node in all_nodes(owner):
-                node.domain = canonical(node.domain)
+    if _DEFAULT_DOMAIN_ALIAS in model.SerializeToString():
+        for node in model_nodes(model):
+            if node.domain == "ai.onnx":
+                node.domain = ""
     for function in model.functions:
         if function.domain == "ai.onnx":
             function.domain = ""

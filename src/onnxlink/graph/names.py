@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import count, filterfalse
 
 from onnx import FunctionProto, GraphProto
 
@@ -14,7 +15,7 @@ class Names:
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self.taken = set(taken)
-        self._last_number: dict[str, int] = {}
+        self._numbered: dict[str, Iterator[str]] = {}
 
     @classmethod
     def of_values(cls, *owners: GraphProto | FunctionProto) -> Names:
@@ -22,14 +23,13 @@ class Names:
 
     def fresh(self, wanted: str) -> str:
         """Take `wanted`, or `wanted_1`, `wanted_2` and so on if it is gone."""
-        name, taken = wanted, self.taken
-        if name in taken:
-            number = self._last_number.get(wanted, 0) + 1
-            while (name := f"{wanted}_{number}") in taken:
-                number += 1
-            self._last_number[wanted] = number
-        taken.add(name)
-        return name
+        if wanted in self.taken:
+            if (numbered := self._numbered.get(wanted)) is None:
+                candidates = map(f"{wanted}_".__add__, map(str, count(1)))
+                numbered = self._numbered[wanted] = filterfalse(self.taken.__contains__, candidates)
+            wanted = next(numbered)
+        self.taken.add(wanted)
+        return wanted
 
 
 class Labels(Names):

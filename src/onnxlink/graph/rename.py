@@ -36,7 +36,7 @@ def rename(
             for configuration in node.device_configurations:
                 for spec in configuration.sharding_spec:
                     spec.tensor_name = new_name(spec.tensor_name, spec.tensor_name)
-        for subgraph in subgraphs(node):
+        for subgraph in subgraphs(node) if node.attribute else ():
             own = {name: name for name in defined_names(subgraph)}
             own.update(local(subgraph) if local else {})
             scope = ChainMap(own, values)  # type: ignore[arg-type]

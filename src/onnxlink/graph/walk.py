@@ -7,6 +7,7 @@ more than a short loop itself.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from onnx import (
     AttributeProto,
@@ -19,6 +20,8 @@ from onnx import (
     TrainingInfoProto,
     ValueInfoProto,
 )
+
+_attributes_of = attrgetter("attribute")
 
 GRAPH_TYPES = frozenset({AttributeProto.GRAPH, AttributeProto.GRAPHS})
 _PLAIN_TYPES = frozenset(
@@ -151,7 +154,12 @@ def tensors(message: object) -> Iterator[TensorProto]:
 
 
 def _rich_attributes(nodes: Iterable[NodeProto]) -> list[AttributeProto]:
-    return [a for n in nodes if n.attribute for a in n.attribute[:] if a.type not in _PLAIN_TYPES]
+    return [
+        a
+        for some in filter(None, map(_attributes_of, nodes))
+        for a in some[:]
+        if a.type not in _PLAIN_TYPES
+    ]
 
 
 def describe_node(node: NodeProto) -> str:

@@ -13,7 +13,7 @@ from onnxlink.graph.calls import display_name, function_id
 from onnxlink.graph.columns import NodeTable
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.prune import remove_where
-from onnxlink.inlining.stamp import Writer
+from onnxlink.inlining.stamp import Fill, Writer
 
 
 class _TooManyArgumentsError(InvalidModelError, RuntimeError):
@@ -66,10 +66,18 @@ class Callee:
         captured = [name.encode() for name in body.captured]
         return cls(function, label, writer, len(function.input), outputs, captured, aliases, infos)
 
-    @property
-    def is_simple(self) -> bool:
-        """Whether a call that lists all its arguments needs nothing but the writer."""
-        return not (self.captured or self.aliases or self.output_infos)
+    def stamp_for(self, label: bytes, inputs: list[bytes], outputs: list[bytes]) -> Fill | None:
+        """The writer's stamp, if it has one and such a call needs nothing more."""
+        is_complete = (len(inputs), len(outputs)) == (self.input_count, len(self.outputs))
+        if (
+            self.captured
+            or self.aliases
+            or self.output_infos
+            or not is_complete
+            or not all(outputs)
+        ):
+            return None
+        return self.writer.stamps.get(tuple(map(len, [label, *inputs, *outputs])))
 
     def write(
         self,
@@ -77,7 +85,7 @@ class Callee:
         inputs: list[bytes],
         outputs: list[bytes],
         annotated: NodeProto | None,
-        is_declared: Callable[[str], bool],
+        declared: Callable[[], set[str]],
     ) -> bytes:
         """A serialized graph with the nodes for any call."""
         self._require_room(label, inputs[self.input_count :], outputs[len(self.outputs) :])
@@ -89,21 +97,33 @@ class Callee:
             if index not in self.aliases
         }
         content = self.writer.write([label, *inputs, *self.captured, *own.values()])
+        if self.aliases or self.output_infos:
+            content += self._around_outputs(label, inputs, outputs, own, declared)
+        if annotated is None:
+            return content
+        graph = GraphProto.FromString(content)
+        pass_on_annotations(annotated, graph.node)
+        return graph.SerializeToString()
+
+    def _around_outputs(
+        self,
+        label: bytes,
+        inputs: list[bytes],
+        outputs: list[bytes],
+        own: dict[str, bytes],
+        declared: Callable[[], set[str]],
+    ) -> bytes:
+        """The Identities for outputs that the body does not make, and what it says of the rest."""
         extra = GraphProto()
         actuals = dict(zip(self.function.input, inputs, strict=True)) | own
         for index, formal in self.aliases.items():
             if outputs[index]:
                 extra.node.append(self._identity(label, index, actuals[formal], outputs[index]))
         for formal, info in self.output_infos.items():
-            if not is_declared(name := own[formal].decode()):
+            if (name := own[formal].decode()) not in declared():
                 extra.value_info.append(info)
                 extra.value_info[-1].name = name
-        content += extra.SerializeToString()
-        if annotated is None:
-            return content
-        graph = GraphProto.FromString(content)
-        pass_on_annotations(annotated, graph.node)
-        return graph.SerializeToString()
+        return extra.SerializeToString()
 
     def _identity(self, label: bytes, index: int, source: bytes, target: bytes) -> NodeProto:
         if not source:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 
 from onnx import GraphProto, NodeProto
@@ -10,16 +11,27 @@ from onnx import GraphProto, NodeProto
 from onnxlink._errors import LinkError
 from onnxlink.graph.binding import Body
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id
-from onnxlink.graph.columns import NodeTable, graph_of
+from onnxlink.graph.columns import NAME_END, NodeTable, graph_of, shape_key
 from onnxlink.graph.metadata import is_annotated
 from onnxlink.graph.names import Labels
 from onnxlink.graph.walk import declarations, subgraphs
 from onnxlink.inlining.callee import Callee
+from onnxlink.inlining.stamp import Fill
 from onnxlink.storage.wire import MAX_MESSAGE_SIZE
 
-# What to do with a node: inline this callee, with this node's annotations; look into its
-# subgraphs (True); or keep it (False).
-Plan = tuple[Callee, NodeProto | None, bool] | bool
+
+@dataclass(frozen=True)
+class _Call:
+    """All the calls that differ only in their names and arguments."""
+
+    callee: Callee
+    annotated: NodeProto | None
+    # By the length of the packed inputs and of each name, which settle what a stamp fits.
+    stamps: dict[tuple[int, bytes], Fill] = field(default_factory=dict)
+
+
+# What to do with a node: inline it, look into its subgraphs (True), or keep it (False).
+Plan = _Call | bool
 
 
 class Splicer:
@@ -37,15 +49,15 @@ class Splicer:
         """Inline the chosen calls in `graph`, in place. Says if there were any."""
         table = table or NodeTable(graph)
         declared: Callable[[], set[str]] = cache(lambda: {v.name for v in declarations(graph)})
-        plans, claim = self._plans, labels.claim
+        plans = self._plans
         chunks: list[bytes] = []
         kept: list[bytes] = []
         changed, size = False, 0
-        columns = table.tails, table.column("name"), table.lists("input"), table.lists("output")
-        for row, tail, name, inputs, outputs in zip(table.rows, *columns, strict=False):
+        columns = table.tails(), table.column("name"), table.packed("input"), table.packed("output")
+        for row, tail, name, inputs, outputs in zip(table.rows(), *columns, strict=False):
             if (plan := plans.get(tail)) is None:
                 plan = plans[tail] = self._plan(NodeProto.FromString(tail))
-            if isinstance(plan, bool):
+            if plan is True or plan is False:
                 if plan and (rewritten := self._splice_subgraphs(row, labels)):
                     row, changed = rewritten, True
                 kept.append(row)
@@ -53,13 +65,17 @@ class Splicer:
             if kept:
                 chunks.append(graph_of(kept))
                 kept = []
-            callee, annotated, is_simple = plan
-            label = claim(name or callee.label).encode()
-            is_complete = len(inputs) == callee.input_count and len(outputs) == len(callee.outputs)
-            if is_simple and is_complete and all(outputs):
-                chunk = callee.writer.write([label, *inputs, *outputs])
+            name = name or plan.callee.label
+            label = (labels.claim(name) if "/" in name else labels.fresh(name)).encode()
+            names = label + NAME_END + inputs + outputs
+            key = len(inputs), shape_key(names)
+            if (stamp := plan.stamps.get(key)) is not None:
+                chunk = stamp(names.split(NAME_END))
             else:
-                chunk = callee.write(label, inputs, outputs, annotated, lambda n: n in declared())
+                ends = [packed.split(NAME_END)[:-1] for packed in (inputs, outputs)]
+                chunk = plan.callee.write(label, ends[0], ends[1], plan.annotated, declared)
+                if plan.annotated is None and (stamp := plan.callee.stamp_for(label, *ends)):
+                    plan.stamps[key] = stamp
             chunks.append(chunk)
             if (size := size + len(chunk)) > MAX_MESSAGE_SIZE:
                 raise LinkError("The inlined graph would take more than the 2 GB that ONNX allows.")
@@ -81,8 +97,7 @@ class Splicer:
         key = id_, b"".join([attribute.SerializeToString() for attribute in attributes])
         if (callee := self._callees.get(key)) is None:
             callee = self._callees[key] = self._prepare(id_, node)
-        annotated = node if is_annotated(node) else None
-        return callee, annotated, callee.is_simple and annotated is None
+        return _Call(callee, node if is_annotated(node) else None)
 
     def _prepare(self, id_: FunctionId, call: NodeProto) -> Callee:
         function, table = self._calls.functions[id_], self._calls.tables[id_]

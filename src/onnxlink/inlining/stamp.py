@@ -7,16 +7,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 
 import numpy as np
-from onnx import GraphProto
 
 from onnxlink.graph.binding import Body, distinct_node_names
-from onnxlink.graph.columns import ROW_END, NodeTable
+from onnxlink.graph.columns import NodeTable
 
 Fill = Callable[[Sequence[bytes]], bytes]
 
@@ -34,31 +32,31 @@ class Writer:
         """`table` holds the body's nodes, if those are all there is to rename."""
         self._table = table if table is not None and table.is_flat else None
         self._formals, self._make_body = formals, make_body
-        self._uses: Counter[tuple[int, ...]] = Counter()
+        self._uses: dict[tuple[int, ...], int] = {}
         # Lengths are part of the wire format, so a stamp fits names of certain lengths.
         self.stamps: dict[tuple[int, ...], Fill] = {}
 
     def write(self, names: Sequence[bytes]) -> bytes:
         lengths = tuple(map(len, names))
         if (stamp := self.stamps.get(lengths)) is None:
-            self._uses[lengths] += 1
+            self._uses[lengths] = self._uses.get(lengths, 0) + 1
             if self._uses[lengths] <= _USES_BEFORE_STAMPING or len(names) > _MOST_NAMES:
-                return self.direct([name.decode() for name in names])
+                return self.direct(names)
             stamp = self.stamps[lengths] = self._make_stamp(lengths)
         return stamp(names)
 
-    def plain(self, names: Sequence[str]) -> GraphProto:
-        return self._body.place(names[0], names[1:])
+    def direct(self, names: Sequence[bytes]) -> bytes:
+        if (table := self._table) is None:
+            return self.plain(names)
+        node_names = distinct_node_names(table.column("name"), partial(table.column, "op_type"))
+        given = dict(zip(map(str.encode, self._formals), names[1:], strict=True))
+        content = table.prefixed(names[0] + b"/", given, node_names)
+        table.rest()
+        return content
 
-    def direct(self, names: Sequence[str]) -> bytes:
-        if self._table is None:
-            return self.plain(names).SerializeToString()
-        prefix = names[0] + "/"
-        values = _Prefixed(prefix)
-        values.update({name: prefix + name for name in self._table.outputs[::2]})
-        values.update(zip(self._formals, names[1:], strict=True))
-        values.update({"": "", ROW_END: ROW_END})
-        return self._table.renamed(values, [prefix + name for name in self._node_names])
+    def plain(self, names: Sequence[bytes]) -> bytes:
+        label, *arguments = (name.decode() for name in names)
+        return self._body.place(label, arguments).SerializeToString()
 
     @cached_property
     def _body(self) -> Body:
@@ -66,17 +64,12 @@ class Writer:
         body.name_nodes()
         return body
 
-    @cached_property
-    def _node_names(self) -> list[str]:
-        assert self._table is not None
-        return distinct_node_names(self._table.column("name"), self._table.column("op_type"))
-
     def _make_stamp(self, lengths: tuple[int, ...]) -> Fill:
         """Write the body twice, with other letters for each name. Where they differ is a hole."""
         firsts = [slot % _LETTERS for slot in range(len(lengths))]
         seconds = [(slot + 1 + slot // _LETTERS) % _LETTERS for slot in range(len(lengths))]
         one, other = (
-            self.direct([chr(33 + c) * n for c, n in zip(letters, lengths, strict=True)])
+            self.direct([bytes([33 + c]) * n for c, n in zip(letters, lengths, strict=True)])
             for letters in (firsts, seconds)
         )
         slot_of = {
@@ -89,25 +82,22 @@ class Writer:
         slots, position = [], 0
         for start in starts.tolist():
             slots.append(slot_of[one[start], other[start]])
-            pieces += [one[position:start], b""]
+            pieces.append(one[position:start])
             position = start + lengths[slots[-1]]
         pieces.append(one[position:])
-        if len(slots) < 2:  # itemgetter returns a tuple only for two or more
-            return lambda names: (names[slots[0]] if slots else b"").join(pieces[::2])
-        pick = itemgetter(*slots)
-
-        def fill(names: Sequence[bytes]) -> bytes:
-            pieces[1::2] = pick(names)
-            return b"".join(pieces)
-
-        return fill
+        return _filler(pieces, slots)
 
 
-class _Prefixed(dict[str, str]):
-    """A name that is not listed goes under the prefix."""
+def _filler(pieces: list[bytes], slots: list[int]) -> Fill:
+    """Put the names that `slots` choose between the pieces."""
+    if len(slots) < 2:  # itemgetter returns a tuple only for two or more
+        return lambda names: (names[slots[0]] if slots else b"").join(pieces)
+    pick = itemgetter(*slots)
+    parts = [b""] * (len(pieces) + len(slots))
+    parts[::2] = pieces
 
-    def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
+    def fill(names: Sequence[bytes]) -> bytes:
+        parts[1::2] = pick(names)
+        return b"".join(parts)
 
-    def __missing__(self, name: str) -> str:
-        return self._prefix + name
+    return fill

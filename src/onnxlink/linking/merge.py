@@ -6,13 +6,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from posixpath import normpath
 
-from onnx import GraphProto
-
 from onnxlink._errors import LinkError, listing, suggestion
 from onnxlink._report import Report
 from onnxlink._text import printable
 from onnxlink.graph.calls import display_name, function_id
-from onnxlink.graph.columns import NodeTable
+from onnxlink.graph.columns import Census
 from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, set_ir_version, versions_of
 from onnxlink.graph.prefix import Prefix
 from onnxlink.graph.prune import remove_initializers, remove_where
@@ -177,7 +175,8 @@ class Merge:
     def _require_distinct_names(self, first: Piece, second: Piece) -> None:
         connected = {self.prefixes[1] + name for name in self.shared_inputs}
         connected |= {self.prefixes[1] + target for _, target in self.io_map}
-        if clashes := (_top_level_names(first.graph) & _top_level_names(second.graph)) - connected:
+        both = Census(first.graph).top_edge_names() & Census(second.graph).top_edge_names()
+        if clashes := both - connected:
             raise LinkError(
                 f"{_repeated(sorted(clashes))} "
                 f"{_RECONCILE} Or give one a prefix, with prefix1= or prefix2=."
@@ -188,11 +187,6 @@ def _repeated(names: list[str]) -> str:
     """In the words that programs written for onnx.compose look for."""
     shown = ", ".join(map(printable, names[:8])) + (" and more" if len(names) > 8 else "")
     return f"Cannot merge graphs with overlapping names. Found repeated edge names: {shown}."
-
-
-def _top_level_names(graph: GraphProto) -> set[str]:
-    declared = [value.name for value in graph.input] + initializer_names(graph)
-    return NodeTable(graph).value_names().union(declared)
 
 
 def _require_known(name: str, known: Collection[str], what: str) -> None:
