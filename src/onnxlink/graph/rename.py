@@ -17,7 +17,7 @@ def rename(
     values: Renames,
     *,
     local: Callable[[GraphProto], Renames] | None = None,
-    node_name: Callable[[NodeProto], str] | None = None,
+    node_name: Callable[[NodeProto], str | None] | None = None,
 ) -> None:
     """Rename, in place, the values that `graph` defines or reads from outside.
 
@@ -30,8 +30,8 @@ def rename(
             for index, name in enumerate(field[:]):
                 if (new := new_name(name, name)) != name:
                     field[index] = new
-        if node_name is not None and (new := node_name(node)):
-            node.name = new
+        if node_name is not None and (given := node_name(node)) is not None:
+            node.name = given
         if node.device_configurations:
             for configuration in node.device_configurations:
                 for spec in configuration.sharding_spec:

@@ -9,7 +9,6 @@ from onnxlink._report import Report
 from onnxlink._text import counted
 from onnxlink.graph.calls import CallGraph, function_id
 from onnxlink.graph.prune import keep_only, needed_names, remove_initializers, remove_where
-from onnxlink.graph.walk import used_names
 from onnxlink.linking.wiring import End, Piece
 
 
@@ -18,13 +17,14 @@ def cut(
 ) -> None:
     """Cut the parts in place, last one first.
 
-    Wires that lead to nothing go. With `drop_inputs`, so do inputs that only dropped nodes read.
+    Wires that lead to nothing go. With `drop_inputs`, so do inputs that only cut outputs needed.
     """
     taken: dict[str | None, set[str]] = defaultdict(set)
     for end in wanted:
         taken[end.part].add(end.name)
     for piece in reversed(pieces):
-        read_before = set(used_names(piece.graph)) if drop_inputs else set()
+        outputs = [value.name for value in piece.graph.output]
+        needed_before = needed_names(piece.graph, outputs) if drop_inputs else set()
         needed = cut_to(piece, taken[piece.name], report)
         unneeded = set()
         for name, feed in piece.feeds.items():
@@ -33,7 +33,7 @@ def cut(
                 taken[source.part].add(source.name)
             elif source.part is not None:
                 unneeded.add(name)
-            elif name in read_before and source.name not in taken[None]:
+            elif name in needed_before and source.name not in taken[None]:
                 unneeded.add(name)
                 report.dropped.append(f"the input {name} of {piece.name}")
         remove_inputs(piece, unneeded)

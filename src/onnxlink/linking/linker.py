@@ -152,8 +152,6 @@ class _Linker:
 
     def _declare_outputs(self) -> None:
         for name, feed in self._outputs:
-            if feed.source not in self._declared:
-                raise LinkError(f"The input {feed.source.name!r} feeds no part, so it has no type.")
             self._graph.output.append(self._declared[feed.source])
             value = self._graph.output[-1]
             value.name = name

@@ -70,9 +70,9 @@ class KeptNaming(Naming):
         self._nodes_seen.update(named)
         return new
 
-    def _node_name(self, node: NodeProto) -> str:
+    def _node_name(self, node: NodeProto) -> str | None:
         name = node.name
         if name and name in self._nodes_seen:
             return self.nodes.fresh(name)
         self._nodes_seen.add(name)
-        return name
+        return None

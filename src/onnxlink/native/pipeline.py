@@ -60,9 +60,9 @@ class Pipeline:
         report = Report(renamed=list(self._renamed))
         parts, named = self._wiring(outputs, report)
         pieces = [Piece(part.name, _with_taps(part), dict(part.feeds)) for part in parts]
-        cut(pieces, [feed.source for feed in named.values()], report, drop_inputs=True)
-        # A part with no output left still holds its inputs if no other part would.
-        pieces = [piece for piece in pieces if piece.graph.output or piece.graph.input]
+        if outputs is not None:
+            cut(pieces, [feed.source for feed in named.values()], report, drop_inputs=True)
+            pieces = [piece for piece in pieces if piece.graph.output or piece.graph.input]
         options = linker.Options(pinned=requested_versions(opset))
         linked = linker.link(pieces, list(named.items()), options, report)
         finish_linking(linked.skeleton, [part.artifact for part in parts], report, dedupe=dedupe)
@@ -173,6 +173,10 @@ class Pipeline:
             )
         for _, value in chosen:
             self._require_own(value, "An output")
+            if (source := value._feed.source).part is None and source.name not in self._inputs:
+                raise LinkError(
+                    f"The input {source.name!r} feeds no part as it is, so it has no type."
+                )
         for value in read + [value for _, value in chosen]:
             source = value._feed.source
             if source.part and value._type and source.name not in self._parts[source.part]._outputs:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from onnx import FunctionProto, ModelProto, SparseTensorProto, checker, shape_inference
+from onnx import FunctionProto, ModelProto, SparseTensorProto, checker, defs, shape_inference
 
 from onnxlink._errors import InvalidModelError, warn
 from onnxlink.graph.imports import versions_of
@@ -17,11 +18,8 @@ _FAILURES = (checker.ValidationError, shape_inference.InferenceError, ValueError
 _NO_RANK = "Field 'shape' of 'type' is required but missing"
 
 # What differs between the same fault in a source and in a result: names, and version numbers.
-_PARTICULARS = re.compile(
-    r"==> Context.*|, node name: .*?\):|\bNode ?\(.*?\)|name: .*|'[^']*'|\d+"
-    r"|\[\w+Error\]|Inference error\(s\):",
-    re.DOTALL,
-)
+_PARTICULARS = re.compile(r"==> Context.*|\(.*?\)|name: .*|'[^']*'|\d+|\[\w+Error\]", re.DOTALL)
+_FAILING_NODE = re.compile(r"\(op_type:(.*?)(?:, node name: .*?)?\): ", re.DOTALL)
 
 
 def check(result: Skeleton) -> None:
@@ -69,25 +67,32 @@ def _faults(skeleton: Skeleton) -> dict[str, str]:
             messages.append(first)
     faults: dict[str, str] = {}
     for message in messages:
-        faults.setdefault(" ".join(_PARTICULARS.sub(" ", message).split()), _one_line(message))
+        faults.setdefault(_kind(message), _one_line(message))
     return faults
 
 
+def _kind(message: str) -> str:
+    """The message, without the calls and subgraphs that lead to the node."""
+    *path, cause = _FAILING_NODE.split(message)
+    operator = path[-1] if path and defs.has(path[-1]) else ""
+    return _one_line(f"{operator} {_PARTICULARS.sub(' ', cause)}")
+
+
 def _local_faults(model: ModelProto) -> Iterator[str]:
+    """The faults of each input, output, node and function on its own."""
     context = checker.C.CheckerContext()
     context.ir_version = model.ir_version
-    context.opset_imports = versions_of(model)
-    for value in (*model.graph.input, *model.graph.output):
-        try:
-            checker.check_value_info(value, context)
-        except _FAILURES as error:
-            yield str(error)
     for owner in owners(model):
         context.opset_imports = versions_of(owner if isinstance(owner, FunctionProto) else model)
-        for node in all_nodes(owner):
+        checks: list[tuple[Callable[[Any, Any], None], Any]]
+        if isinstance(owner, FunctionProto):
+            checks = [(checker.check_function, owner)]
+        else:
+            checks = [(checker.check_value_info, v) for v in (*owner.input, *owner.output)]
+        checks += [(checker.check_node, node) for node in all_nodes(owner) if not subgraphs(node)]
+        for check_one, proto in checks:
             try:
-                if not subgraphs(node):
-                    checker.check_node(node, context)
+                check_one(proto, context)
             except _FAILURES as error:
                 yield str(error)
 

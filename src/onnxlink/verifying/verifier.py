@@ -15,16 +15,14 @@ from onnx import helper
 from onnxlink._errors import LinkError, VerificationError, suggestion
 from onnxlink._text import printable
 from onnxlink.graph import types
-from onnxlink.graph.walk import describe_node, model_nodes
+from onnxlink.graph.walk import describe_node
 from onnxlink.linking.origin import Artifact, Given, Looped, Switched, Wired
 from onnxlink.verifying.compare import Tolerance, has_nan, is_all_nan
 from onnxlink.verifying.inputs import STYLES, Generator
+from onnxlink.verifying.randomness import random_node
 from onnxlink.verifying.replay import Replay
 from onnxlink.verifying.runtime import CannotRun, Runtime, Values
 
-_RANDOM_OPERATORS = frozenset(
-    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
-)
 _MOST_CONDITIONS = 4
 
 
@@ -65,9 +63,8 @@ def verify(
         tempfile.TemporaryDirectory(prefix="onnxlink-") as scratch,
         closing(Runtime(Path(scratch))) as runtime,
     ):
-        for node in model_nodes(model.skeleton.proto):
-            if node.op_type in _RANDOM_OPERATORS and not node.domain:
-                return Verification(reason=f"{describe_node(node)} gives random values")
+        if (node := random_node(model.skeleton)) is not None:
+            return Verification(reason=f"{describe_node(node)} gives random values")
         verifier = _Verifier(model, runtime, tolerance)
         try:
             for case in _cases(model, given):
@@ -158,7 +155,7 @@ class _Verifier:
             return
         again = self._replay.outputs(self._model, "the source", feeds)
         if any(self._tolerance.compare(again[name], wanted[name]).problem for name in problems):
-            raise CannotRun("the sources give other values on each run")
+            raise CannotRun("the sources give random values")
         found = "; ".join(f"output {name!r}: {problem}" for name, problem in problems.items())
         culprit = self._first_to_differ(self._model, feeds, next(iter(problems)))
         raise VerificationError(f"Verification failed, first in {culprit}. In the result, {found}.")

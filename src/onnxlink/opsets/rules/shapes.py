@@ -24,8 +24,8 @@ def reshape_down_14(node: Rewrite) -> None:
     if shape is not None and all(isinstance(size, int) and size > 0 for size in shape):
         return  # there are elements, so no size is zero
     # Give the input a zero wherever the shape has one, so that copying it is right.
-    is_nonzero = node.before("Cast", node.input(1), to=TensorProto.BOOL)
-    zeros_and_ones = node.before("Cast", is_nonzero, to=TensorProto.INT64)
+    # Not by a Cast to bool: shape inference takes any Cast to keep the values.
+    zeros_and_ones = node.before("Abs", node.before("Sign", node.input(1)))
     flat = node.before("Reshape", node.input(0), node.literal([-1]))
     node.set_input(0, node.before("Expand", flat, zeros_and_ones))
 

@@ -16,6 +16,7 @@ _ML = "ai.onnx.ml"
 _MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 _AGGREGATES = ["AVERAGE", "SUM", "MIN", "MAX"]
 _TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
+# onnxruntime swaps the codes of SOFTMAX and LOGISTIC in TreeEnsemble, so these become nodes.
 _LAST_TRANSFORM = {"NONE": None, "SOFTMAX": "Softmax", "LOGISTIC": "Sigmoid"}
 _SIDES = ("true", "false")
 
@@ -40,9 +41,9 @@ def regressor_up_5(node: Rewrite) -> None:
     require(targets > 1 or transform == "NONE", "runtimes differ on transforming a single score")
     attributes = _ensemble(node, "target", targets)
     attributes["aggregate_function"] = _AGGREGATES.index(node.get("aggregate_function", "SUM"))
-    if not base.any():
+    if transform not in _LAST_TRANSFORM:
+        require(not base.any(), f"{transform} cannot follow base values there")
         attributes["post_transform"], transform = _TRANSFORMS.index(transform), "NONE"
-    require(transform in _LAST_TRANSFORM, f"{transform} cannot follow base values there")
     node.become(f"{_ML}.TreeEnsemble", node.input(0), **attributes)
     if base.any():
         node.after("Add", node.literal(base, node.known_dtype(0)))
@@ -149,6 +150,7 @@ def ensemble_down_5(node: Rewrite) -> None:
     require(node.known_dtype(0) == np.float32, "the older operator gives only floats")
     targets, transform = node.get("n_targets"), _TRANSFORMS[node.get("post_transform", 0)]
     require(targets > 1 or transform == "NONE", "runtimes differ on transforming a single score")
+    require(not _LAST_TRANSFORM.get(transform), "runtimes differ on what its post_transform means")
     modes, splits, weights = (
         np.ravel(tensor_attribute(node, name)).tolist()  # type: ignore[arg-type]
         for name in ("nodes_modes", "nodes_splits", "leaf_weights")
