@@ -1,0 +1,81 @@
+"""The table of steps against the schemas of the installed onnx."""
+
+from itertools import pairwise
+
+import onnx
+import pytest
+from support import parse, refused
+
+import onnxlink
+from onnxlink.opsets import route, schemas, steps
+from opsets.step_cases import EXACT, INEXACT
+
+
+def all_steps():
+    operators = {(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()}
+    for domain, name in sorted(operators):
+        if domain in steps.JUDGED:
+            for older, newer in pairwise(schemas.history(domain, name)):
+                if newer.since_version >= steps.JUDGED[domain].start:
+                    yield older, newer
+
+
+def test_every_step_of_the_installed_onnx_is_judged():
+    """If this fails, read the new steps' texts, list those that need it, and extend JUDGED."""
+    unjudged = [
+        (newer.name, newer.since_version)
+        for older, newer in all_steps()
+        if newer.since_version not in steps.JUDGED[newer.domain]
+        or (
+            schemas.signature(older) != schemas.signature(newer)
+            and (newer.domain, newer.name, newer.since_version) not in steps.STEPS
+        )
+    ]
+    assert unjudged == []
+    assert len(list(all_steps())) > 250
+
+
+def test_the_table_names_only_real_steps():
+    for domain, name, version in steps.STEPS:
+        if version <= schemas.newest_version(domain) and schemas.history(domain, name):
+            assert schemas.schema_at(domain, name, version).since_version == version, name
+
+
+def test_every_rule_has_a_case():
+    """Rules that several operators share count once. ai.onnx.ml has tests of its own."""
+    covered = set()
+    for source, target, text in [(c.source, c.target, c.text) for c in EXACT] + [
+        c[:3] for c in INEXACT
+    ]:
+        for (domain, name, version), step in steps.STEPS.items():
+            successor = {"Resize": "Upsample"}.get(name, name) if source < target else name
+            is_used = any(
+                f"= {op} " in text for op in (name, successor, {"Upsample": "Resize"}.get(name))
+            )
+            if not domain and is_used and min(source, target) < version <= max(source, target):
+                covered.add(step.up if source < target else step.down)
+    missing = {
+        (name, version)
+        for (domain, name, version), step in steps.STEPS.items()
+        if not domain and not {step.up, step.down} <= covered | {None}
+    }
+    assert missing == {("HammingWindow", 29)}  # up: no runtime has 29, see the next test
+
+
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="opset 29")
+def test_hamming_window_keeps_its_old_coefficients():
+    from onnx.reference import ReferenceEvaluator
+    from support import assert_close, run
+
+    source = parse("g () => (float[7] y) <int64 n = {7}> { y = HammingWindow (n) }", 17)
+    [got] = ReferenceEvaluator(onnxlink.convert(source, 29).to_proto()).run(None, {})
+    assert_close(got, run(source)["y"])
+
+
+def test_a_step_that_the_table_lacks_is_refused_if_it_changes_a_signature(monkeypatch, request):
+    request.addfinalizer(route.route.cache_clear)
+    route.route.cache_clear()
+    monkeypatch.delitem(steps.STEPS, ("", "Reshape", 14))
+    model = parse("g (float[2] x) => (float[2] y) <int64[1] s = {2}> { y = Reshape(x, s) }", 13)
+    with refused("Reshape", "newer than this onnxlink"):
+        onnxlink.convert(model, 14)

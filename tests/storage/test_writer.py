@@ -1,0 +1,223 @@
+"""What is written, and that nothing is lost whatever happens meanwhile."""
+
+import errno
+import os
+import signal
+import stat
+
+import onnx
+import pytest
+from support import assert_close, cli, dense, python, refused, run, save, weights
+
+import onnxlink
+from onnxlink.storage import copier, layout
+
+ROWS = weights(9, 2, 32)
+posix_only = pytest.mark.skipif(os.name != "posix", reason="uses fork, signals or limits")
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def product(*seeds):
+    result = ROWS
+    for seed in seeds:
+        result = result @ weights(seed, 32, 32)
+    return {"y": result}
+
+
+@pytest.mark.parametrize(
+    ("location", "flags", "files"),
+    [
+        (None, [], 1),
+        ("w.bin", [], 2),
+        (None, ["--external-data"], 2),
+        ("w.bin", ["--no-external-data"], 1),
+    ],
+)
+def test_one_file_or_two_with_the_same_bytes_every_time(location, flags, files, here):
+    first, second = save(dense(0), here / "a.onnx", location), save(dense(1), here / "b.onnx")
+    for folder in ("one", "two"):
+        (here / folder).mkdir()
+        done = python("-m", "onnxlink", "chain", first, second, "-o", f"{folder}/out.onnx", *flags)
+        assert done.returncode == 0, done.stderr
+    assert contents(here / "one") == contents(here / "two")
+    assert sorted(os.listdir("one")) == ["out.onnx", "out.onnx.data"][:files]
+    assert_close(run("one/out.onnx", x=ROWS), product(0, 1), 1e-4)
+
+
+def test_what_does_not_fit_one_file_gets_two_or_is_refused(here, monkeypatch):
+    monkeypatch.setattr(layout, "MAX_MESSAGE_SIZE", 8000)
+    model = onnxlink.chain(dense(0), dense(1))
+    with refused("2 GB", "external data"):
+        model.save("out.onnx", external_data=False)
+    model.save("out.onnx")
+    assert sorted(os.listdir()) == ["out.onnx", "out.onnx.data"]
+
+
+def test_tensors_start_on_a_page(here):
+    onnxlink.chain(dense(0, width=601), dense(1, width=601)).save("out.onnx", external_data=True)
+    tensors = onnx.load("out.onnx", load_external_data=False).graph.initializer
+    offsets = [
+        int(entry.value) for t in tensors for entry in t.external_data if entry.key == "offset"
+    ]
+    assert offsets == [0, 23 * 65536]
+
+
+@pytest.mark.parametrize("kernel", ["absent", "refusing", "idle"])
+def test_the_buffer_takes_over_where_the_kernel_does_not_copy(kernel, here, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EXDEV, "cross-device")
+
+    model = onnxlink.chain(save(dense(0), here / "a.onnx"), save(dense(1), here / "b.onnx"))
+    monkeypatch.setattr(copier, "_BUFFER", 1000)
+    monkeypatch.delattr(os, "copy_file_range", raising=False)
+    if kernel != "absent":
+        monkeypatch.setattr(
+            os, "copy_file_range", refuse if kernel == "refusing" else lambda *_: 0, False
+        )
+    model.save("out.onnx")
+    assert onnx.load("out.onnx") == model.to_proto()
+
+
+def test_the_output_may_be_an_input_again_and_again(here):
+    save(dense(0), here / "m.onnx", "m.onnx.data").chmod(0o600)
+    for seeds in ([0, 1], [0, 1, 2]):
+        cli("chain", "m.onnx", save(dense(seeds[-1]), here / "next.onnx"), "-o", "m.onnx")
+        assert_close(run("m.onnx", x=ROWS), product(*seeds), 1e-3)
+        assert [stat.S_IMODE(path.stat().st_mode) for path in here.glob("m.*")] == [0o600] * 2
+
+
+def test_data_that_another_input_needs_is_neither_overwritten_nor_removed(here):
+    save(dense(0), here / "m.onnx", "m.onnx.data")
+    (here / "twin.onnx").write_bytes((here / "m.onnx").read_bytes())
+    cli("link", "m.onnx", "twin.onnx", "--share", "x", "--output", "m.y", "-o", "m.onnx")
+    for path in ("m.onnx", "twin.onnx"):
+        assert_close(run(path, x=ROWS), product(0))
+
+
+def test_a_file_that_only_has_the_data_files_name_is_left_alone(here):
+    (here / "out.onnx.data").write_text("someone's")
+    onnxlink.chain(dense(0)).save("out.onnx", external_data=True)
+    assert (here / "out.onnx.data").read_text() == "someone's"
+    assert_close(run("out.onnx", x=ROWS), product(0))
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "w.bin"])
+@pytest.mark.parametrize("change", ["rewritten", "removed"])
+def test_a_source_that_changed_since_loading_is_an_error(name, change, here):
+    model = onnxlink.load(save(dense(0), here / "m.onnx", "w.bin"))
+    before = os.stat(name)
+    if change == "removed":
+        os.remove(name)
+    while change == "rewritten" and os.stat(name).st_ctime_ns == before.st_ctime_ns:
+        (here / name).write_bytes(bytes(before.st_size))
+        os.utime(name, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for use in (lambda: model.save("out.onnx"), model.to_proto):
+        with refused(name, "changed"):
+            use()
+    assert not list(here.glob("*out*"))
+
+
+def test_bad_output_paths(here):
+    for path, cause in [("nowhere/out.onnx", "does not exist"), (here, "folder")]:
+        with refused("Cannot write", cause):
+            onnxlink.chain(dense(0)).save(path)
+
+
+@pytest.fixture
+def replacing(here):
+    """An old model with its data, and a new one to write over it."""
+    save(dense(0), here / "m.onnx", "m.onnx.data")
+    return onnxlink.chain("m.onnx", save(dense(1), here / "b.onnx"))
+
+
+# Stops before the Nth line of the writer or copier, for every N, in a child of its own each time.
+STOP_AT_EVERY_LINE = """
+import itertools, os, shutil, signal, sys, onnxlink
+
+def save_until(limit, stop):
+    lines = itertools.count()
+    def trace(frame, event, _):
+        if frame.f_code.co_filename.endswith(("writer.py", "copier.py")):
+            if event == "line" and next(lines) == limit:
+                stop()
+            return trace
+    model = onnxlink.chain("m.onnx", "b.onnx")
+    sys.settrace(trace)
+    model.save("m.onnx")
+
+def interrupt():
+    raise KeyboardInterrupt
+
+stop = {"kill": lambda: os.kill(os.getpid(), signal.SIGKILL), "interrupt": interrupt}[sys.argv[1]]
+onnxlink.chain("start/m.onnx", "start/b.onnx")
+for limit in itertools.count():
+    shutil.copytree("start", str(limit))
+    if not os.fork():
+        os.chdir(str(limit))
+        try:
+            save_until(limit, stop)
+        except KeyboardInterrupt:
+            pass
+        else:
+            os._exit(0)
+        os._exit(1)
+    if os.wait()[1] == 0:
+        break
+"""
+
+
+@posix_only
+@pytest.mark.parametrize("stop", ["kill", "interrupt"])
+def test_at_every_instant_the_path_holds_the_old_model_or_the_new(stop, here):
+    save(dense(0), here / "start" / "m.onnx", "m.onnx.data")
+    save(dense(1), here / "start" / "b.onnx")
+    done = python("-c", STOP_AT_EVERY_LINE, stop)
+    assert done.returncode == 0, done.stderr
+    outcomes = set()
+    for folder in here.glob("[0-9]*"):
+        stored = [t.raw_data for t in onnx.load(folder / "m.onnx").graph.initializer]
+        assert stored == [weights(seed, 32, 32).tobytes() for seed in range(len(stored))]
+        outcomes.add(len(stored))
+        if stop == "interrupt":
+            assert not list(folder.glob(".*"))
+            assert len(stored) == 2 or contents(folder) == contents(here / "start")
+    assert outcomes == {1, 2}
+
+
+@posix_only
+def test_a_full_disk_leaves_everything_as_it_was(replacing, here):
+    import resource
+
+    before, limits = contents(here), resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (6000, limits[1]))
+    try:
+        with refused("Cannot write m.onnx", "too large"):
+            replacing.save("m.onnx")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert contents(here) == before
+
+
+@posix_only
+@pytest.mark.parametrize("flags", [[], ["--quiet"]])
+def test_a_terminal_gets_a_progress_bar_for_a_long_copy(flags, here):
+    import subprocess
+    import sys
+
+    save(dense(0, width=4200), here / "m.onnx")
+    screen, terminal = os.openpty()
+    command = [sys.executable, "-m", "onnxlink", "inline", "m.onnx", "-o", "out.onnx", *flags]
+    environment = os.environ | {"TERM": "xterm"}
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=terminal, env=environment, check=True
+    )
+    os.write(terminal, b"end")
+    assert (b"writing" in os.read(screen, 65536)) == (not flags)
+    assert b"writing" not in done.stdout
+    os.close(terminal)
+    os.close(screen)
