@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXAMPLES ?= 50000
+SECONDS ?= 900
+
+.PHONY: demo test lint bench fuzz fuzz-reader wheel-check test-oldest
+
+demo: $(VENV)/.verify
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n auto $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+
+bench: $(VENV)/.bench
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# The property tests on EXAMPLES new models, shared out among the properties.
+fuzz: $(VENV)/.dev
+	ONNXLINK_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -n auto tests/generated/test_properties.py
+
+fuzz-reader: $(VENV)/.fuzz
+	$(BIN)/python tests/generated/fuzz_reader.py -max_total_time=$(SECONDS)
+
+wheel-check: $(VENV)/.dev
+	.ci/wheel-check $(BIN)/python
+
+# The oldest onnx that pyproject.toml allows, with the onnxruntime of its day.
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest PINS="onnx==1.18.0 onnxruntime==1.22.1" ARGS='-m "not large and not download"'
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[$*]" $(PINS)
+	touch $@

@@ -1,0 +1,143 @@
+"""Run every workload beside its peers, and print a Markdown table.
+
+    run.py [--scale N]... [JOB]...
+
+Each figure comes from a process of its own, so that its peak memory is its own. This one imports
+nothing large, because Linux counts a parent's memory in the child's peak.
+"""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+HERE = Path(__file__).parent
+PATIENCE = 90  # seconds for one figure
+
+# Job: its title, the peers, and how many times the first peer's speed it should have.
+JOBS = {
+    "nested": ("inline 1,000 calls of a nested 100-node function", ["onnx", "onnx-ir"], 5),
+    "small": ("inline 30,000 calls of a 3-node function", ["onnx", "onnx-ir"], 1.5),
+    "distinct": ("inline 1,000 100-node functions, once each", ["onnx", "onnx-ir"], 0.7),
+    "weights": ("inline with 256 MB of weights", ["onnx", "onnx-ir"], 5),
+    "convert": ("inline 500 calls with conversion", ["onnx"], 20),
+    "expand": ("expand 200 LayerNormalizations", ["onnx"], 10),
+    "merge-weights": ("merge two 192 MB protos with prefixes", ["onnx"], 5),
+    "merge-nodes": ("merge two 20,000-node graphs with prefixes", ["onnx"], 1),
+    "parts": ("link 100 parts", [], None),
+    "minilm": ("run the MiniLM pipeline ten times on 4 texts", ["parts"], 1),
+}
+WITH_ONNX = (
+    "import onnx, onnx.compose; a, b = map(onnx.load, ['a.onnx', 'b.onnx']); "
+    "onnx.save(onnx.compose.merge_models(a, b, [('y', 'y')]), 'out')"
+)
+
+
+@dataclass
+class Figure:
+    seconds: float | None = None
+    megabytes: float = 0
+    failure: str = "fails"
+
+    def __str__(self):
+        if self.seconds is None:
+            return self.failure
+        return f"{self.seconds:.3g} s, {self.megabytes:,.0f} MB"
+
+
+def measure(command, folder=HERE, *, timed_inside=False):
+    start = time.perf_counter()
+    with subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as child:
+        watchdog = threading.Timer(PATIENCE, child.kill)
+        watchdog.start()
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
+        watchdog.cancel()
+    if status:
+        return Figure(failure=f"over {PATIENCE} s" if seconds >= PATIENCE else "fails")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return Figure(float(output) if timed_inside else seconds, peak)
+
+
+def row(title, scale, ours, peers, goal):
+    first = next(iter(peers.values()), Figure())
+    ratio = first.seconds / ours.seconds if first.seconds and ours.seconds else None
+    speed = "" if ratio is None else f"{ratio:.3g}{' (missed)' if ratio < goal else ''}"
+    others = "; ".join(f"{name}: {figure}" for name, figure in peers.items())
+    print(f"| {title} | {scale} | {ours} | {others} | {speed} | {goal or ''} |", flush=True)
+    return ours.seconds is not None
+
+
+def in_memory(job, scale):
+    title, peers, goal = JOBS[job]
+    figures = {
+        tool: measure([sys.executable, "jobs.py", job, tool, str(scale)], timed_inside=True)
+        for tool in ["onnxlink", *peers]
+    }
+    return row(title, scale, figures.pop("onnxlink"), figures, goal)
+
+
+def best_of(count, command, folder):
+    figures = []
+    for _ in range(count):
+        os.sync()  # so that no run pays for the writes of the one before
+        figures.append(measure(command, folder))
+        for output in Path(folder).glob("out*"):
+            output.unlink()
+    return min(figures, key=lambda figure: figure.seconds or float("inf"))
+
+
+def on_files(scale):
+    """Whole processes. Start-up is the same command on two 4 MB files."""
+    chain = [sys.executable, "-m", "onnxlink", "chain", "a.onnx", "b.onnx", "-o", "out"]
+    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
+        for folder, megabytes in ((small, 4), (large, 512 * scale)):
+            subprocess.run(
+                [sys.executable, HERE / "workloads.py", folder, str(megabytes)], check=True
+            )
+        repeats = 5 if scale == 1 else 2
+        start_up = best_of(5, chain, small)
+        ours = best_of(repeats, chain, large)
+        files = shlex.join(sorted(os.listdir(large)))
+        cat = best_of(repeats, ["sh", "-c", f"cat {files} > out"], large)
+        peer = best_of(1, [sys.executable, "-c", WITH_ONNX], large)
+    if not row("chain two 512 MB files, whole process", scale, ours, {"onnx": peer}, 8):
+        return False
+    copying = Figure(ours.seconds - start_up.seconds, ours.megabytes)
+    return row(
+        f"the same, less {start_up.seconds:.2g} s of start-up", scale, copying, {"cat": cat}, 0.67
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--scale", type=int, action="append", help="default: 1 and 10")
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join([*JOBS, "files"]))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.jobs) - {*JOBS, "files"}:
+        parser.error(f"no such job: {', '.join(sorted(unknown))}")
+    packages = ("onnx", "onnx-ir", "onnxruntime", "protobuf")
+    print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores,", end=" ")
+    print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
+    print("| Workload | Scale | onnxlink | Peers | Times the first peer's speed | Goal |")
+    print("|---|---|---|---|---|---|")
+    ran = [
+        on_files(scale) if job == "files" else in_memory(job, scale)
+        for job in arguments.jobs or [*JOBS, "files"]
+        for scale in arguments.scale or (1, 10)
+    ]
+    return 0 if all(ran) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,166 @@
+"""The models that the benchmarks work on. `scale` multiplies the size of each."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+DOMAIN = "bench"
+WIDTH = 1024  # a square float matrix of this width takes 4 MiB
+
+
+def value(name, shape=("batch", 8)):
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+
+
+def imports(opset=18):
+    return [helper.make_opsetid("", opset), helper.make_opsetid(DOMAIN, 1)]
+
+
+def model_of(nodes, first, last, *, opset=18, functions=(), shape=("batch", 8), **graph):
+    graph = helper.make_graph(nodes, "bench", [value(first, shape)], [value(last, shape)], **graph)
+    return helper.make_model(
+        graph, opset_imports=imports(opset), functions=functions, ir_version=10
+    )
+
+
+def in_a_row(op_types, first, last, stem="t", domain=""):
+    """Nodes that each read the one before. An Add also reads the first value."""
+    names = [first, *(f"{stem}{index}" for index in range(1, len(op_types))), last]
+    return [
+        helper.make_node(
+            op_type,
+            [names[index], first] if op_type == "Add" else [names[index]],
+            [names[index + 1]],
+            f"{stem}_node{index}",
+            domain=domain,
+        )
+        for index, op_type in enumerate(op_types)
+    ]
+
+
+def arithmetic(count):
+    return [("Add", "Tanh", "Neg")[index % 3] for index in range(count)]
+
+
+def function(name, nodes, opset=18):
+    return helper.make_function(DOMAIN, name, ["a"], ["r"], nodes, imports(opset))
+
+
+def calling(names, functions, **options):
+    return model_of(
+        in_a_row(names, "x", "y", domain=DOMAIN), "x", "y", functions=functions, **options
+    )
+
+
+def nested_calls(scale):
+    """1,000 calls of a function that makes ten calls of a 10-node one."""
+    inner = function("Inner", in_a_row(arithmetic(10), "a", "r"))
+    outer = function("Outer", in_a_row(["Inner"] * 10, "a", "r", domain=DOMAIN))
+    return calling(["Outer"] * 1000 * scale, [inner, outer])
+
+
+def small_calls(scale):
+    return calling(
+        ["Small"] * 30_000 * scale, [function("Small", in_a_row(arithmetic(3), "a", "r"))]
+    )
+
+
+def distinct_functions(scale):
+    names = [f"F{index}" for index in range(1000 * scale)]
+    nodes = in_a_row(arithmetic(100), "a", "r")
+    return calling(names, [function(name, nodes) for name in names])
+
+
+def typed_everywhere(model):
+    """onnx's inliner needs a value_info for every value in order to convert or expand."""
+    model.graph.value_info.extend(value(node.output[0]) for node in model.graph.node[:-1])
+    return model
+
+
+def converted_calls(scale):
+    mean = helper.make_node("ReduceMean", ["a"], ["mean"], axes=[1])
+    centre = function("Centre", [mean, helper.make_node("Sub", ["a", "mean"], ["r"])], opset=13)
+    return typed_everywhere(calling(["Centre"] * 500 * scale, [centre]))
+
+
+def layer_norms(scale):
+    nodes = in_a_row(["LayerNormalization"] * 200 * scale, "x", "y")
+    for node in nodes:
+        node.input.extend(["gain", "bias"])
+    weights = [numpy_helper.from_array(np.ones(8, np.float32), n) for n in ("gain", "bias")]
+    model = typed_everywhere(model_of(nodes, "x", "y", initializer=weights))
+    model.graph.value_info.extend(value(name, [8]) for name in ("gain", "bias"))
+    return model
+
+
+def long_graph(scale):
+    return model_of(in_a_row(arithmetic(20_000 * scale), "x", "y"), "x", "y")
+
+
+def layers(megabytes, first, last, domain=""):
+    """The graph of a stack of 4 MiB matrices, with their values left out."""
+    nodes = in_a_row(["MatMul"] * (megabytes // 4), first, last, stem=last, domain=domain)
+    model = model_of(nodes, first, last, shape=("batch", WIDTH))
+    for index, node in enumerate(model.graph.node):
+        node.input.append(f"{last}_w{index}")
+        model.graph.initializer.add(
+            name=node.input[1], data_type=TensorProto.FLOAT, dims=[WIDTH] * 2
+        )
+    return model
+
+
+def matrices(seed):
+    """Endless different weights, made faster than random ones."""
+    matrix = np.random.default_rng(seed).standard_normal(WIDTH * WIDTH, np.float32) / 32
+    while True:
+        matrix *= np.float32(1.0001)
+        yield matrix.tobytes()
+
+
+def heavy(megabytes, first="x", last="y", *, seed=0, domain=""):
+    model = layers(megabytes, first, last, domain)
+    for tensor, data in zip(model.graph.initializer, matrices(seed), strict=False):
+        tensor.raw_data = data
+    return model
+
+
+def heavy_calls(scale):
+    model = heavy(256 * scale, domain=DOMAIN)
+    product = helper.make_node("MatMul", ["a", "w"], ["r"])
+    model.functions.append(
+        helper.make_function(DOMAIN, "MatMul", ["a", "w"], ["r"], [product], imports())
+    )
+    return model
+
+
+def write_heavy(path, megabytes, first, last, seed):
+    """One file if protobuf allows that, and otherwise a file and its data."""
+    if megabytes < 2000:
+        onnx.save(heavy(megabytes, first, last, seed=seed), path)
+        return
+    model, data_path = layers(megabytes, first, last), path.with_suffix(".data")
+    with data_path.open("wb") as stream:
+        for tensor, data in zip(model.graph.initializer, matrices(seed), strict=False):
+            tensor.data_location = TensorProto.EXTERNAL
+            place = {"location": data_path.name, "offset": stream.tell(), "length": len(data)}
+            for key, entry in place.items():
+                tensor.external_data.add(key=key, value=str(entry))
+            stream.write(data)
+    path.write_bytes(model.SerializeToString())
+
+
+def small_part(seed):
+    """Ten nodes and a weight of their own."""
+    nodes = in_a_row(["MatMul", *arithmetic(9)], "x", "y")
+    nodes[0].input.append("w")
+    weight = np.random.default_rng(seed).standard_normal((8, 8), np.float32)
+    return model_of(nodes, "x", "y", initializer=[numpy_helper.from_array(weight, "w")])
+
+
+if __name__ == "__main__":  # workloads.py FOLDER MEGABYTES: write a pair of models to chain
+    folder, megabytes = Path(sys.argv[1]), int(sys.argv[2])
+    write_heavy(folder / "a.onnx", megabytes, "x", "y", seed=0)
+    write_heavy(folder / "b.onnx", megabytes, "y", "z", seed=1)
