@@ -30,9 +30,9 @@ fuzz-reader: $(VENV)/.fuzz
 wheel-check: $(VENV)/.dev
 	.ci/wheel-check $(BIN)/python
 
-# The oldest onnx that pyproject.toml allows, with the onnxruntime of its day.
+# The oldest onnx that pyproject.toml allows.
 test-oldest:
-	$(MAKE) test VENV=.venv-oldest PINS="onnx==1.18.0 onnxruntime==1.22.1" ARGS='-m "not large and not download"'
+	$(MAKE) test VENV=.venv-oldest PINS=onnx==1.18.0 ARGS='-m "not large and not download"'
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

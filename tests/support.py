@@ -125,6 +125,9 @@ def opset_of(model, domain=""):
     return {entry.domain: entry.version for entry in model.opset_import}[domain]
 
 
+HAS_SOUND_ATTENTION = tuple(map(int, onnx.__version__.split(".")[:2])) >= (1, 23)
+
+
 def needs_opset(version):
     """Skip with an onnx that is too old to know the opset."""
     return pytest.mark.skipif(onnx.defs.onnx_opset_version() < version, reason=f"opset {version}")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support import assert_close, checked, operators, run
+from support import HAS_SOUND_ATTENTION, assert_close, checked, operators, run
 
 import onnxlink
 
@@ -24,6 +24,8 @@ def arrays(specs):
 @pytest.mark.filterwarnings("ignore::onnxlink.LinkWarning")
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
 def test_case(folder):
+    if folder.name == "schema-attention" and not HAS_SOUND_ATTENTION:
+        pytest.skip("this onnx has a faulty body for Attention")
     case = json.loads((folder / "case.json").read_text())
     models = [onnx.load(path) for path in sorted(folder.glob("m*"))]
     before = [model.SerializeToString() for model in models]

@@ -86,8 +86,11 @@ def test_a_loop_that_never_ends_is_not_verified():
 
 
 def test_made_up_inputs_tell_dimensions_apart_and_are_safe_as_indices_and_masks():
-    inputs = 'int64[B, S] ids, bool[B, T] mask, float[B, "S + T"] both, float[?, 3] rows'
-    feeds = Generator(STYLES[0], {"T": 50}).complete(parse(f"g ({inputs}) => () {{ }}").graph, {})
+    graph = parse(
+        "g (int64[B, S] ids, bool[B, T] mask, float[B, ?] both, float[?, 3] rows) => () { }"
+    ).graph
+    graph.input[2].type.tensor_type.shape.dim[1].dim_param = "S + T"
+    feeds = Generator(STYLES[0], {"T": 50}).complete(graph, {})
     assert [value.shape for value in feeds.values()] == [(2, 3), (2, 50), (2, 53), (2, 3)]
     assert set(feeds["ids"].flat) <= {0, 1}
     assert feeds["mask"].any(axis=1).all()

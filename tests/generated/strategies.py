@@ -116,10 +116,11 @@ class Builder:
 
     def fill(self, scope, at_least):
         makers = [self.elementwise, self.leaky, self.softmax, self.clip, self.centre, self.weigh]
-        makers += [self.call] * 6 * (bool(self.functions) and scope.depth < 3)
+        may_call = bool(self.functions) and scope.depth < 3
         makers += [self.branching, self.branching, self.loop, self.scan] * (scope.depth < 2)
         for _ in range(self.draw(st.integers(at_least, 3 if scope.depth else 4))):
-            scope.tensors.append(self.pick(makers)(scope, self.pick(scope.tensors[::-1])))
+            calls = [self.call] * 6 * (may_call and self.calls_left > 0)
+            scope.tensors.append(self.pick(makers + calls)(scope, self.pick(scope.tensors[::-1])))
 
     def elementwise(self, scope, x):
         op_type = self.pick(["Neg", "Tanh", "Sub", "Add"])
@@ -181,6 +182,7 @@ class Builder:
         return self.add(scope, "Scan", [x, items], body=graph, num_scan_inputs=1)
 
     def call(self, scope, x):
+        self.calls_left -= 1
         function = self.pick(self.functions)
         inputs = [x, self.pick(scope.tensors), scope.flag, self.bound(scope)]
         attributes = [
@@ -202,6 +204,7 @@ class Builder:
         return outputs[used]
 
     def function(self):
+        self.calls_left = 2  # calls multiply, and more would take minutes to run
         opset = self.pick(OPSETS) if self.mixed_opsets else self.opset
         scope = Scope(opset, [], "", [], [], set(), in_function=True)
         inputs = [self.name(scope) for _ in range(4)]
@@ -245,6 +248,7 @@ class Builder:
         """From a tensor and a flag to a tensor, which may be twice as long."""
         for _ in range(self.draw(st.integers(0, 3))):
             self.function()
+        self.calls_left = 4
         scope = Scope(self.opset, [], "", [], [], set())
         first, scope.flag = self.name(scope), self.name(scope)
         scope.tensors.append(first)

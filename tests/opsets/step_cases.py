@@ -416,7 +416,6 @@ EXACT = [
         f"{MATRIX} <float s = {{0.1}}> "
         f"{{ q = QuantizeLinear <precision = 1> (x, s) y = DequantizeLinear <output_dtype = 1> (q, s) }}",
         2,
-        engine="reference",
     ),
     *both_ways(
         18,

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 import pytest
-from onnx.reference import ReferenceEvaluator
 from support import (
+    HAS_SOUND_ATTENTION,
     MODELS,
     X,
     assert_close,
@@ -42,14 +42,14 @@ MEAN = function("Mean <ax> (p) => (q) { q = ReduceMean <axes: ints = @ax, keepdi
 )
 def test_real_models_keep_their_outputs_and_functions(name, opset):
     path = MODELS / f"{name}.onnx"
+    if name == "llama_opset23" and not HAS_SOUND_ATTENTION:
+        with refused("faulty", "upgrade onnx"):
+            onnxlink.convert(path, opset)
+        return
     result = checked(onnxlink.convert(path, opset))
     assert opset_of(result) == opset
     assert names(result.functions) == names(onnx.load(path).functions)
-    if name == "llama_opset23":  # older runtimes lack its Attention
-        wanted = {"logits": ReferenceEvaluator(str(path)).run(None, IDS)[0]}
-    else:
-        wanted = run(path, IDS)
-    assert_close(run(result, IDS), wanted, 1e-4)
+    assert_close(run(result, IDS), run(path, IDS), 1e-4)
 
 
 def test_mixed_opsets_are_inlined():

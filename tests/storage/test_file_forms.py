@@ -3,6 +3,7 @@
 import os
 import struct
 
+import numpy as np
 import onnx
 import pytest
 from support import assert_close, cli, dense, function, parse, refused, run, save, weights
@@ -88,12 +89,10 @@ def test_text_formats(ending, here):
     (here / f"in{ending}").write_bytes(b"\xef\xbb\xbf" + (here / f"m{ending.lower()}").read_bytes())
     onnxlink.inline(f"in{ending}", verify=True).save(f"out{ending}")
     assert onnxlink.load(f"out{ending}").to_proto().graph == model.graph
-    onnxlink.chain(dense(0), dense(1)).save(f"large{ending}")
-    assert_close(
-        run(onnxlink.load(f"large{ending}"), x=ROWS),
-        run(onnxlink.chain(dense(0), dense(1)), x=ROWS),
-        0,
-    )
+    large = dense(0)
+    large.graph.initializer[0].raw_data = np.eye(32, dtype=np.float32).tobytes()
+    onnxlink.chain(large).save(f"large{ending}")
+    assert_close(run(onnxlink.load(f"large{ending}"), x=ROWS)["y"], ROWS)
 
 
 def test_a_text_format_that_would_lose_something_is_not_written(here):

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 from onnx import (
     AttributeProto,
+    FunctionProto,
     GraphProto,
     ModelProto,
     NodeProto,
@@ -31,6 +32,7 @@ from onnxlink.graph.imports import (
     used_domains,
     versions_of,
 )
+from onnxlink.graph.names import Names
 from onnxlink.graph.prune import remove_initializers
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import (
@@ -303,6 +305,7 @@ class Scope:
             called = calls.reachable(map(callee_id, all_nodes(graph)))
             model.functions.extend(f for id_, f in calls.functions.items() if id_ in called)
         for function in model.functions:
+            _compute_every_output(function)
             missing = used_domains([function]) - versions_of(function).keys()
             function.opset_import.extend(as_imports({d: self.versions.get(d, 1) for d in missing}))
         versions = dict.fromkeys(used_domains([graph]), 1) | self.versions
@@ -327,6 +330,14 @@ class Scope:
         value = self.attribute(name)
         # A graph argument reads the caller's names, which mean something else here.
         return None if value is None or value.type in GRAPH_TYPES else value
+
+
+def _compute_every_output(function: FunctionProto) -> None:
+    """The inference of onnx 1.18 crashes on a function that returns an input of unknown type."""
+    for index, name in enumerate(function.output[:]):
+        if name in function.input:
+            function.output[index] = Names.of_values(function).fresh(name)
+            function.node.add(op_type="Identity", input=[name], output=[function.output[index]])
 
 
 def _types_in(graph: GraphProto) -> dict[str, TypeProto]:

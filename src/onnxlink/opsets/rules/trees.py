@@ -127,8 +127,12 @@ def _ensemble(node: Rewrite, leaf_prefix: str, targets: int) -> dict[str, Any]:
                 new["nodes_splits"].append(splits[row])
                 new["nodes_featureids"].append(features[row] if branches else 0)
                 new["nodes_missing_value_tracks_true"].append(missing[row])
-                for side in _SIDES:
-                    child = children[side][row] if branches else ids[row][1]
+                below = {side: children[side][row] if branches else ids[row][1] for side in _SIDES}
+                # onnxruntime 1.22 takes a branch for a leaf if both its sides have one number.
+                if len(new["leaf_weights"]) in map(position.get, below.values()):
+                    new["leaf_weights"].append(0.0)
+                    new["leaf_targetids"].append(target)
+                for side, child in below.items():
                     new[f"nodes_{side}leafs"].append(int(child not in position))
                     new[f"nodes_{side}nodeids"].append(
                         position.get(child, len(new["leaf_weights"]))
