@@ -49,16 +49,16 @@ def inline_selected_functions(
     def is_chosen(domain: str, name: str) -> bool:
         return ((domain, name) in listed) != bool(exclude)
 
-    skeleton = _Skeleton.borrowing(model)
     request = _driver.Request(
         functions=[id_ for id_ in local if is_chosen(*id_[:2])],
         expand=is_chosen if inline_schema_functions else _nothing,
         may_convert=convert_version,
         may_fix_attributes=False,
     )
-    for message in _driver.inline(skeleton, request).left_undone:
+    outcome = _driver.inline(lambda: _Skeleton.borrowing(model), request)
+    for message in outcome.left_undone:
         _errors.warn(message)
-    return skeleton.into_proto()
+    return outcome.skeleton.into_proto()
 
 
 def _warn_of_unknown(

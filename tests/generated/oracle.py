@@ -76,11 +76,12 @@ def softmax(x, axes):
 
 SIMPLE = {
     "Abs": np.abs, "Identity": np.asarray, "Neg": np.negative, "Sign": np.sign, "Tanh": np.tanh,
-    "Shape": lambda x: np.array(x.shape),
+    "Exp": np.exp, "Shape": lambda x: np.array(x.shape),
 }  # fmt: skip
 BINARY = {
     "Add": np.add,
     "Sub": np.subtract,
+    "Div": np.divide,
     "Max": np.maximum,
     "Expand": lambda x, s: x * np.ones(s, x.dtype),
 }
@@ -111,10 +112,10 @@ def operate(op_type, inputs, given, opset):
         case "Clip":
             low, high = (given.get("min"), given.get("max")) if opset < 11 else inputs[1:3]
             return [np.clip(x, -np.inf if low is None else low, np.inf if high is None else high)]
-        case "ReduceMean":
-            return [x.mean(tuple(given["axes"] if opset < 18 else y), keepdims=True)]
-        case "ReduceSum":
-            return [x.sum(keepdims=True)]
+        case "ReduceMean" | "ReduceMax" | "ReduceSum":
+            axes = given.get("axes") if y is None else y
+            reduce = getattr(x, op_type.removeprefix("Reduce").lower())
+            return [reduce(None if axes is None else tuple(axes), keepdims=True)]
         case "Concat":
             return [np.concatenate([x, y])]
         case "Flatten":

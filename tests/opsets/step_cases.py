@@ -244,6 +244,15 @@ EXACT = [
         f'{IMAGE} <float[4] s = {{1, 1, 2, 3}}> {{ y = Resize <mode = "linear", coordinate_transformation_mode = "half_pixel_symmetric"> (x, , s) }}',
         1,
     ),
+    *(
+        Case(
+            19,
+            18,
+            f'{IMAGE} <{given}> {{ y = Resize <mode = "linear", coordinate_transformation_mode = "half_pixel_symmetric", axes = [2, 3]> (x, , {inputs}) }}',
+            1,
+        )
+        for given, inputs in [("int64[2] s = {7, 4}", ", s"), ("float[2] s = {2, 0.5}", "s")]
+    ),
     *both_ways(
         10,
         16,

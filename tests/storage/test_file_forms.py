@@ -184,6 +184,15 @@ def test_bad_external_data(entries, cause, here):
         onnxlink.load(path)
 
 
+def test_a_tensor_in_an_attribute_of_another_type_is_not_lost_silently(here):
+    model = dense(0)
+    model.graph.node[0].attribute.add(
+        name="a", type=onnx.AttributeProto.INT, t=model.graph.initializer[0]
+    )
+    with refused("m.onnx", "attribute"):
+        onnxlink.load(save(model, here / "m.onnx"))
+
+
 @pytest.mark.parametrize("size", [8, 4092])
 def test_embedded_data_that_does_not_fit_its_shape(size, here):
     model = dense(0)

@@ -77,7 +77,7 @@ class Table:
 
     def path(self, key: str, *, required: bool = False) -> Path | None:
         value = self.get(key, str, required=required)
-        if value is not None and not value.isprintable():
+        if value is not None and not (value and value.isprintable()):
             raise LinkError(
                 f"{self.prefix + key!r} is {value!r}. Write a path with / or in 'single quotes'."
             )

@@ -13,7 +13,14 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 from onnxlink._errors import InvalidModelError, LinkError
 from onnxlink.graph.columns import NodeTable
 from onnxlink.graph.imports import canonical
-from onnxlink.graph.walk import all_nodes, default_graphs, model_nodes, root_graphs
+from onnxlink.graph.walk import (
+    all_nodes,
+    default_graphs,
+    free_names,
+    model_nodes,
+    root_graphs,
+    subgraphs,
+)
 
 FunctionId = tuple[str, str, str]  # domain, name, overload
 
@@ -122,6 +129,16 @@ class CallGraph:
                     f"{display_name(id_)!r}, which is more than ONNX allows."
                 )
         return max(depths.values(), default=0)
+
+
+def calls_with_graph_arguments(model: ModelProto) -> list[NodeProto]:
+    """The calls that pass a graph which reads the caller's values.
+
+    onnx's shape inference looks those names up in the callee, and finds nothing or the wrong value.
+    """
+    ids = set(map(function_id, model.functions))
+    calls = (node for node in (model_nodes(model) if ids else ()) if callee_id(node) in ids)
+    return [call for call in calls if any(map(free_names, subgraphs(call)))]
 
 
 def rename_functions(model: ModelProto, new_names: Mapping[FunctionId, str]) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
 
 from google.protobuf.message import DecodeError
 from onnx import FunctionProto, ModelProto
@@ -21,8 +21,9 @@ from onnxlink.inlining.defaults import DefaultKeeper
 from onnxlink.inlining.size import DEFAULT_MAX_NODES, require_size
 from onnxlink.inlining.splicer import Splicer
 from onnxlink.opsets.converter import Choice, Converter, nothing
+from onnxlink.opsets.refusal import ConversionError
 from onnxlink.opsets.rewriter import Rewriter
-from onnxlink.opsets.target import operator_versions, report_given_up
+from onnxlink.opsets.target import operator_versions, report_given_up, with_nearest
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -38,12 +39,26 @@ class Request:
 
 @dataclass
 class Outcome:
+    skeleton: Skeleton
     report: Report = field(default_factory=Report)
     left_undone: list[str] = field(default_factory=list)  # each with its reason
 
 
-def inline(skeleton: Skeleton, request: Request) -> Outcome:
-    """Change `skeleton` in place."""
+def inline(fresh_copy: Callable[[], Skeleton], request: Request) -> Outcome:
+    """A refused conversion takes further copies, to find the nearest opset that works."""
+    try:
+        return _inline(fresh_copy(), request)
+    except ConversionError as error:
+        domain = error.domain
+        own = versions_of(fresh_copy().proto).get(domain, 0)
+
+        def attempt(version: int) -> None:
+            _inline(fresh_copy(), replace(request, targets=request.targets | {domain: version}))
+
+        raise with_nearest(error, request.targets.get(domain, own), own, attempt) from None
+
+
+def _inline(skeleton: Skeleton, request: Request) -> Outcome:
     respell_default_domain(skeleton.proto)
     run = _Run(skeleton, request)
     require_size(skeleton.proto, run.calls, run.chosen, request.max_nodes)
@@ -59,7 +74,7 @@ class _Run:
         self._skeleton, self._request, self._model = skeleton, request, skeleton.proto
         self.calls = CallGraph(self._model)
         self.chosen = set(request.functions)
-        self.outcome = Outcome()
+        self.outcome = Outcome(skeleton)
         self._report = self.outcome.report
         self._origins: dict[FunctionId, FunctionId] = {}
         self._frozen: set[FunctionId] = set()  # functions that stay at another opset

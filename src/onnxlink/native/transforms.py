@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
 from onnxlink._errors import LinkError, about
 from onnxlink._report import Report
 from onnxlink.graph.calls import FunctionId, callee_id, display_name, function_id
-from onnxlink.graph.imports import canonical, versions_of
+from onnxlink.graph.imports import canonical
 from onnxlink.graph.walk import describe_node, model_nodes
 from onnxlink.inlining import driver
 from onnxlink.inlining.size import DEFAULT_MAX_NODES
@@ -17,8 +16,7 @@ from onnxlink.linking.patterns import as_list, select
 from onnxlink.native.model import Model, Source, artifact_of, finished, label_of
 from onnxlink.opsets import schemas
 from onnxlink.opsets.converter import Choice, nothing
-from onnxlink.opsets.refusal import ConversionError
-from onnxlink.opsets.target import Opset, requested_versions, with_nearest
+from onnxlink.opsets.target import Opset, requested_versions
 from onnxlink.storage.check import check_against
 
 
@@ -70,24 +68,11 @@ def convert(source: Source, opset: Opset, *, verify: bool = False) -> Model:
 
 
 def _run(source: Artifact, request: driver.Request) -> tuple[Artifact, Report]:
-    skeleton = source.skeleton.copy()
-    try:
-        outcome = driver.inline(skeleton, request)
-    except ConversionError as error:
-        domain = error.domain
-        own = versions_of(source.skeleton.proto).get(domain, 0)
-
-        def attempt(version: int) -> None:
-            driver.inline(
-                source.skeleton.copy(),
-                replace(request, targets=request.targets | {domain: version}),
-            )
-
-        raise with_nearest(error, request.targets.get(domain, own), own, attempt) from None
+    outcome = driver.inline(source.skeleton.copy, request)
     if outcome.left_undone:
         raise LinkError(outcome.left_undone[0])
-    check_against(skeleton, [source.skeleton])
-    return Artifact(skeleton, Rewritten(source), source.name), outcome.report
+    check_against(outcome.skeleton, [source.skeleton])
+    return Artifact(outcome.skeleton, Rewritten(source), source.name), outcome.report
 
 
 def _matching(globs: str | Iterable[str], ids: Collection[FunctionId]) -> set[FunctionId]:

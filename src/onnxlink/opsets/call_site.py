@@ -9,7 +9,8 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, TypeProto
 
 from onnxlink.graph.types import without_symbols
-from onnxlink.opsets.scope import Array, Scope
+from onnxlink.opsets.facts import Array
+from onnxlink.opsets.scope import Scope
 
 Question = tuple[str, str]  # a method of Facts, and a name
 Result = TypeVar("Result")

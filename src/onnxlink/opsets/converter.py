@@ -22,12 +22,13 @@ from onnxlink.graph.walk import describe_node, root_graphs
 from onnxlink.opsets import schemas
 from onnxlink.opsets.bodies import declines_references
 from onnxlink.opsets.expander import Expander
+from onnxlink.opsets.facts import Facts
 from onnxlink.opsets.place import Place
 from onnxlink.opsets.refusal import ConversionError, Inexact, opset_name
 from onnxlink.opsets.rewrite import Rewrite, require
 from onnxlink.opsets.rewriter import Rewriter
 from onnxlink.opsets.route import Route, require_conformance, route
-from onnxlink.opsets.scope import Facts, Scope
+from onnxlink.opsets.scope import Scope
 from onnxlink.storage.skeleton import Skeleton
 
 Choice = Callable[[str, str], bool]  # of operators, by domain and name

@@ -12,7 +12,8 @@ from onnxlink.graph import types
 from onnxlink.graph.binding import copy_node, substitute_attributes
 
 if TYPE_CHECKING:
-    from onnxlink.opsets.scope import Array, Scope
+    from onnxlink.opsets.facts import Array
+    from onnxlink.opsets.scope import Scope
 
 _FOLDABLE = frozenset(
     "Abs Add Cast Concat ConstantOfShape Gather Max Min Mul Neg Range Reshape Slice Squeeze Sub "

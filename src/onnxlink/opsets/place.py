@@ -14,8 +14,9 @@ from onnxlink.graph.imports import Versions
 from onnxlink.graph.names import Labels
 from onnxlink.graph.prune import remove_values
 from onnxlink.graph.walk import reads, used_names
+from onnxlink.opsets.facts import Array
 from onnxlink.opsets.refusal import ConversionError
-from onnxlink.opsets.scope import Array, Scope
+from onnxlink.opsets.scope import Scope
 
 FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
 

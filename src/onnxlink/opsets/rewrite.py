@@ -14,9 +14,9 @@ from onnxlink.graph.binding import copy_node
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
 from onnxlink.graph.prune import remove_where
+from onnxlink.opsets.facts import Array
 from onnxlink.opsets.place import Place
 from onnxlink.opsets.refusal import Inexact
-from onnxlink.opsets.scope import Array
 
 
 def require(condition: object, reason: str) -> None:

@@ -18,9 +18,10 @@ from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.graph.names import Labels, Names
 from onnxlink.graph.walk import default_graphs, root_graphs, subgraphs
 from onnxlink.opsets.call_site import CallSite, Variants
+from onnxlink.opsets.facts import Facts, NoFacts
 from onnxlink.opsets.place import Place
 from onnxlink.opsets.refusal import Inexact
-from onnxlink.opsets.scope import Context, Facts, NoFacts, Scope
+from onnxlink.opsets.scope import Context, Scope
 from onnxlink.storage.skeleton import Skeleton
 
 

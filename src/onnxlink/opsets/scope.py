@@ -5,90 +5,38 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
 
-from numpy.typing import NDArray
 from onnx import (
     AttributeProto,
-    FunctionProto,
     GraphProto,
     ModelProto,
     NodeProto,
     TensorProto,
     TypeProto,
     ValueInfoProto,
-    checker,
     numpy_helper,
-    shape_inference,
 )
 
 from onnxlink.graph import types
-from onnxlink.graph.binding import substitute_attributes
 from onnxlink.graph.calls import CallGraph, callee_id
 from onnxlink.graph.imports import (
     FIRST_IR_WITH_CONSTANT_INITIALIZERS,
     Versions,
-    as_imports,
-    used_domains,
     versions_of,
 )
-from onnxlink.graph.names import Names
 from onnxlink.graph.prune import remove_initializers
-from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import (
-    GRAPH_TYPES,
-    all_nodes,
-    declarations,
     defined_names,
-    free_names,
     subgraphs,
     used_names,
 )
-from onnxlink.opsets import folding
-from onnxlink.opsets.refusal import Inexact
+from onnxlink.opsets import folding, inference
+from onnxlink.opsets.facts import Array, Facts, NoFacts
 from onnxlink.opsets.ties import tied_values
 from onnxlink.storage.skeleton import Skeleton
 
-Array = NDArray[Any]
-
-_INFERENCE_FAILURES = (shape_inference.InferenceError, checker.ValidationError, RuntimeError)
 _MOST_SHAPE_VALUES = 64
 _DEEPEST_FOLD = 40
-
-
-class Facts(Protocol):
-    """The questions that a graph asks of what is around it: a graph, or the call of a function."""
-
-    def type_of(self, name: str) -> TypeProto | None:
-        """The type, with a shape only if that takes no extra work."""
-
-    def shaped_type_of(self, name: str) -> TypeProto | None: ...
-
-    def constant(self, name: str) -> Array | None: ...
-
-    def shape_values(self, name: str) -> Array | None:
-        """The constant, if it is the kind that shape inference reads."""
-
-    def attribute(self, name: str) -> AttributeProto | None:
-        """The value of an attribute of the enclosing function."""
-
-    def is_given(self, name: str) -> bool:
-        """False for a function's input that the call omits."""
-
-
-class NoFacts:
-    """What is around a main graph, or a function that nothing calls."""
-
-    def type_of(self, name: str) -> None:
-        return None
-
-    shaped_type_of = constant = shape_values = type_of
-
-    def attribute(self, name: str) -> AttributeProto | None:
-        raise Inexact(f"it depends on the attribute {name!r} of a function that nothing calls")
-
-    def is_given(self, name: str) -> bool:
-        return True
 
 
 @dataclass
@@ -216,15 +164,7 @@ class Scope:
             return None
 
     def type_fault(self) -> str | None:
-        """What strict inference objects to in this graph, if all its inputs' types are known."""
-        model = self._as_model()
-        if any(not types.is_known(value.type) for value in model.graph.input):
-            return None
-        try:
-            shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-        except _INFERENCE_FAILURES as error:
-            return str(error).splitlines()[0]
-        return None
+        return inference.type_fault(self._as_model())
 
     def _stated_type(self, name: str) -> TypeProto | None:
         if name in self._added:
@@ -268,22 +208,18 @@ class Scope:
 
     @cached_property
     def _declared(self) -> dict[str, TypeProto]:
-        declared = _types_in(self.graph)
+        declared = inference.types_in(self.graph)
         declared.update({name: types.type_of_tensor(t) for name, t in self._initializers.items()})
         sparse = self.graph.sparse_initializer[:]
         return {s.values.name: types.type_of_tensor(s) for s in sparse} | declared
 
     @cached_property
     def _inferred(self) -> GraphProto:
-        model = self._as_model()
-        try:
-            return shape_inference.infer_shapes(model, data_prop=True).graph
-        except _INFERENCE_FAILURES:
-            return model.graph
+        return inference.inferred(self._as_model())
 
     @cached_property
     def _inferred_types(self) -> dict[str, TypeProto]:
-        return _types_in(self._inferred)
+        return inference.types_in(self._inferred)
 
     @cached_property
     def _inferred_nodes(self) -> dict[tuple[str, ...], NodeProto]:
@@ -299,51 +235,6 @@ class Scope:
             for value, inferred in zip(graph.input, self._inferred_inputs(), strict=False):
                 types.narrow(value.type, inferred.type)
         if self.graph is not self.context.skeleton.proto.graph:
-            self._bring_in_outer_facts(graph)
-        calls = self.context.calls
-        if calls.functions:
-            called = calls.reachable(map(callee_id, all_nodes(graph)))
-            model.functions.extend(f for id_, f in calls.functions.items() if id_ in called)
-        for function in model.functions:
-            _compute_every_output(function)
-            missing = used_domains([function]) - versions_of(function).keys()
-            function.opset_import.extend(as_imports({d: self.versions.get(d, 1) for d in missing}))
-        versions = dict.fromkeys(used_domains([graph]), 1) | self.versions
-        model.opset_import.extend(as_imports(versions))
+            inference.bring_in(self.outer, graph)
+        inference.add_functions_and_imports(model, self.context.calls, self.versions)
         return model
-
-    def _bring_in_outer_facts(self, graph: GraphProto) -> None:
-        omitted = {}
-        for name in free_names(graph):
-            if not self.outer.is_given(name):
-                omitted[name] = ""
-            elif (values := self.outer.shape_values(name)) is not None:
-                graph.initializer.append(numpy_helper.from_array(values, name))
-            else:
-                graph.input.add(name=name, type=self.outer.shaped_type_of(name))
-        if omitted:
-            rename(graph, omitted)
-        for node in graph.node:
-            substitute_attributes(node, self._attribute_for_inference)
-
-    def _attribute_for_inference(self, name: str) -> AttributeProto | None:
-        value = self.attribute(name)
-        # A graph argument reads the caller's names, which mean something else here.
-        return None if value is None or value.type in GRAPH_TYPES else value
-
-
-def _compute_every_output(function: FunctionProto) -> None:
-    """The inference of onnx 1.18 crashes on a function that returns an input of unknown type."""
-    for index, name in enumerate(function.output[:]):
-        if name in function.input:
-            function.output[index] = Names.of_values(function).fresh(name)
-            function.node.add(op_type="Identity", input=[name], output=[function.output[index]])
-
-
-def _types_in(graph: GraphProto) -> dict[str, TypeProto]:
-    found: dict[str, TypeProto] = {}
-    for value in declarations(graph):
-        adds_to_it = value.name not in found or types.shape_of(value.type) is not None
-        if adds_to_it and types.is_known(value.type):
-            found[value.name] = value.type
-    return found

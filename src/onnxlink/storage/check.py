@@ -9,6 +9,7 @@ from typing import Any
 from onnx import FunctionProto, ModelProto, SparseTensorProto, checker, defs, shape_inference
 
 from onnxlink._errors import InvalidModelError, warn
+from onnxlink.graph.calls import calls_with_graph_arguments
 from onnxlink.graph.imports import versions_of
 from onnxlink.graph.walk import all_graphs, all_nodes, model_nodes, owners, subgraphs
 from onnxlink.storage.skeleton import Skeleton
@@ -59,7 +60,8 @@ def _faults(skeleton: Skeleton) -> dict[str, str]:
         # The checker stops at its first fault, and an old one must not hide a new one.
         messages += [str(error), *_local_faults(model)]
     try:
-        shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        if not calls_with_graph_arguments(model):
+            shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except _FAILURES as error:
         # After the first node, the others mostly fail for want of its types.
         first = str(error).strip().partition("\n(op_type:")[0]

@@ -85,7 +85,7 @@ def find_data_file(model_path: Path, location: str) -> SourceFile:
     folders = [Path(os.path.realpath(model_path.parent)), Path(os.path.realpath(model_path)).parent]
     beside = next((f for f in folders if os.path.lexists(f / location)), folders[0])
     path = Path(os.path.realpath(beside / location))
-    if PureWindowsPath(location).anchor or not any(map(path.is_relative_to, folders)):
+    if PureWindowsPath(location).root or not any(map(path.is_relative_to, folders)):
         raise LinkError(
             f"its data location {location!r} is outside the model's folder, so it is not read. "
             "Keep the data beside the model, under a relative name."

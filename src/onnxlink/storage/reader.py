@@ -124,6 +124,8 @@ class _Loader:
                 stub = TensorProto()
                 self._skeleton.weights[make_stub(stub, tensor)] = weight
                 tensor.CopyFrom(stub)
+        if tokens.MARK in self._skeleton.proto.SerializeToString():
+            raise LinkError("an attribute holds a tensor that its type does not announce.")
         self._skeleton.files += self._data_files.values()
         self._skeleton.had_external_data = bool(self._data_files)
         return self._skeleton

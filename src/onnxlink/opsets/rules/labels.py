@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnxlink.opsets.facts import Array
 from onnxlink.opsets.refusal import Inexact
 from onnxlink.opsets.rewrite import Rewrite, require
-from onnxlink.opsets.scope import Array
 
 _LISTS = {"float32": "float", "int64": "int64", "object": "string"}
 

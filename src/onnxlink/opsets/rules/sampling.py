@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnxlink.opsets.facts import Array
 from onnxlink.opsets.refusal import Inexact
 from onnxlink.opsets.rewrite import Rewrite, require
 from onnxlink.opsets.rules.common import spread_over_axes
-from onnxlink.opsets.scope import Array
 
 _COORDINATES = "coordinate_transformation_mode"
 _ROI, _SCALES, _SIZES = 1, 2, 3
@@ -141,10 +141,21 @@ def resize_down_18(node: Rewrite) -> None:
 def resize_down_19(node: Rewrite) -> None:
     """The symmetric mode corrects for a rounded output size, so with none it is `half_pixel`."""
     if node.get(_COORDINATES) == "half_pixel_symmetric":
-        scales = node.constant(_SCALES)
-        is_whole = scales is not None and scales.size and (scales % 1 == 0).all()
-        require(is_whole, "the older operator has no half_pixel_symmetric coordinates")
+        require(_is_unrounded(node), "the older operator has no half_pixel_symmetric coordinates")
         node.set(**{_COORDINATES: "half_pixel"})
+
+
+def _is_unrounded(node: Rewrite) -> bool:
+    if node.input(_SIZES):
+        return bool(node.get("keep_aspect_ratio_policy", "stretch") == "stretch")
+    if (scales := node.constant(_SCALES)) is None:
+        return False
+    shape = node.shape(0) or (None,) * len(scales)
+    sizes = (
+        [shape[axis] for axis in node.get("axes") or range(len(shape))] if node.shape(0) else shape
+    )
+    lengths = [size if isinstance(size, int) else 1 for size in sizes]
+    return bool((scales.astype(np.float64) * lengths % 1 == 0).all())
 
 
 def roi_align_up_16(node: Rewrite) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
+from onnxlink.opsets.facts import Array
 from onnxlink.opsets.rewrite import Rewrite, require
 from onnxlink.opsets.rules.labels import tensor_attribute
-from onnxlink.opsets.scope import Array
 
 _ML = "ai.onnx.ml"
 _MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]

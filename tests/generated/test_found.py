@@ -1,0 +1,48 @@
+"""Faults that the generated models found, each cut down to a small case."""
+
+import numpy as np
+import pytest
+from support import X, assert_close, function, parse, run, unary, weights
+
+import onnxlink
+
+PICK = function(
+    "Pick <g> (t, c) => (q) { q = If(c) <then_branch: graph = @g, else_branch: graph = @g> }", 11
+)
+YES = np.array(True)
+
+
+def test_a_graph_argument_passes_the_check_under_a_new_name():
+    """onnx's inference found `t` only because the callee has a `t` too."""
+    call = "y = local.Pick <g = b () => (float[3] r) { r = Neg(t) }> (t, c)"
+    model = parse(f"g (float[3] x, bool c) => (float[3] y) {{ t = Abs(x) {call} }}{PICK}", 11)
+    assert_close(run(onnxlink.inline(onnxlink.chain(model)), x=X, c=YES)["y"], -abs(X))
+
+
+def test_a_rank_is_not_taken_from_the_callees_value_of_the_same_name():
+    """onnx's inference takes `p` for a matrix, whose Softmax would need no rewrite."""
+    call = "p = local.Pick <g = b () => (r) { r = Neg(t) }> (m, c)"
+    inputs = "float[2,3,4] t, float[2,3] m, bool c"
+    model = parse(f"g ({inputs}) => (float[?,?,?] y) {{ {call} y = Softmax(p) }}{PICK}", 11)
+    t = weights(0, 2, 3, 4)
+    got = run(onnxlink.inline(model, opset=14), t=t, m=t[:, :, 0], c=YES)["y"]
+    assert_close(got, np.exp(-t) / np.exp(-t).sum((1, 2), keepdims=True))
+
+
+@pytest.mark.parametrize("opset", [18, 13], ids=["under a new name", "behind another fault"])
+def test_an_inherited_fault_is_recognised(opset):
+    twice = function("F (p) => (q, q) { q = ReduceMax(p) }", opset)
+    first = parse(
+        "g (float[N] x) => (float[1] y) { y = local.F(x) }"
+        + function("F (p) => (q) { q = ReduceMin(p) }")
+    )
+    second = parse(f"h (float[N] y) => (float[1] a, float[1] b) {{ a, b = local.F(y) }}{twice}")
+    with pytest.warns(onnxlink.LinkWarning, match="as it does a source.*duplicate outputs"):
+        onnxlink.chain(first, second)
+
+
+def test_an_input_that_only_dead_nodes_read_stays_when_outputs_are_chosen():
+    model = unary("Neg")
+    model.MergeFrom(parse("g (float[N] u) => () { dead = Abs(u) }"))
+    result = onnxlink.chain(model, outputs="g.y")
+    assert_close(run(result, x=X, u=X)["y"], -X)
