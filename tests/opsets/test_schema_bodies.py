@@ -1,7 +1,10 @@
 """Expanding standard operators into their schema bodies."""
 
+import inspect
+
 import numpy as np
 import onnx
+import onnx.inliner
 import pytest
 from support import (
     MODELS,
@@ -85,16 +88,21 @@ def test_the_graph_of_a_sequence_map_keeps_the_models_opset_and_its_outer_names(
     assert_close(run(result, x=X, input_sequence=X)["y"], np.array([6, 6], np.float32))
 
 
-def test_an_omitted_output_costs_no_nodes():
-    def count(outputs):
-        text = f"g (float[2,3] x, float[3] s) => (float[2,3] y) {{ {outputs} = LayerNormalization(x, s) }}"
-        result = checked(expand(parse(text), "LayerNormalization"))
-        assert_close(
-            run(result, x=weights(0, 2, 3), s=X), run(parse(text), x=weights(0, 2, 3), s=X)
+@pytest.mark.parametrize("outputs", ["y", "y, mean, inverse"])
+def test_the_operators_are_those_that_onnx_writes(outputs):
+    model = parse(
+        f"g (float[2,3] x, float[3] s) => (float[2,3] y) {{ {outputs} = LayerNormalization(x, s) }}"
+    )
+    result = checked(expand(model, "LayerNormalization"))
+    assert_close(run(result, x=weights(0, 2, 3), s=X), run(model, x=weights(0, 2, 3), s=X))
+    if (
+        "inline_schema_functions"
+        in inspect.signature(onnx.inliner.inline_selected_functions).parameters
+    ):
+        theirs = onnx.inliner.inline_selected_functions(
+            model, [("", "LayerNormalization")], False, True
         )
-        return len(result.graph.node)
-
-    assert count("y") < count("y, mean, inverse")
+        assert operators(result) == operators(theirs)
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from onnx import GraphProto, NodeProto
+from onnx import FunctionProto, GraphProto, NodeProto
 from onnx.defs import OpSchema
 
-from onnxlink.graph.binding import Body, copy_node, localize
+from onnxlink.graph.binding import Body, localize
 from onnxlink.graph.imports import versions_of
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
@@ -19,6 +19,7 @@ from onnxlink.opsets import bodies
 from onnxlink.opsets.call_site import CallSite, Variants
 from onnxlink.opsets.place import Place
 from onnxlink.opsets.refusal import ConversionError, Inexact
+from onnxlink.opsets.rewrite import require
 from onnxlink.opsets.scope import Scope
 
 # No schema body has a name that starts so, which keeps the caller's names apart from the body's.
@@ -61,26 +62,16 @@ class Expander:
         typed = bodies.is_typed(schema)
         input_types = [site.shaped_type_of(name) if name and typed else None for name in call.input]
         function = bodies.schema_body(call, schema, input_types, place.targets[schema.domain])
-        plain_call = copy_node(call)
-        if subgraphs(call):  # the schema has already written them into the body
-            del plain_call.attribute[:]
-            plain_call.attribute.extend(a for a in call.attribute if not a.HasField("g"))
-        graph = Body.bind(function, plain_call).graph
-        inputs = call.input[:] + [""] * len(function.input)
-        outputs = [name for name in call.output if name]
-        given = zip(function.output, call.output, strict=False)
-        ends = dict(zip(function.input, inputs, strict=False)) | {k: v for k, v in given if v}
-        rename(graph, ends)
-        for name in outputs:
-            graph.output.add(name=name)
-        keep_only(graph, needed_names(graph, outputs))
-
+        graph = _bound(function, call)
+        outputs = [value.name for value in graph.output]
         versions = place.scope.versions | versions_of(function)
-        if subgraphs(
-            call
-        ):  # those are written for the caller's opset, and the loop around them for any
-            versions[""] = max(versions[""], place.scope.versions.get("", 0))
-        place.targets.setdefault("", versions.get("", 0))
+        if subgraphs(call):
+            # The body now holds nodes of the caller's, and its own few are the same later on.
+            own = place.scope.versions.get("", versions[""])
+            require(own >= versions[""], f"its body needs opset {versions['']} around its graph")
+            versions[""] = own
+        if place.targets.setdefault("", versions[""]) < versions[""]:
+            keep_only(graph, needed_names(graph, outputs))  # a dead node might not convert
         scope = Scope(graph, versions, place.scope.context, site)
         if fault := scope.type_fault():
             raise Inexact(f"the body that onnx has for it does not fit its types ({fault})")
@@ -88,10 +79,21 @@ class Expander:
         try:
             self._rewrite_graph(graph, inner)
         except ConversionError as error:
-            raise Inexact(
-                f"its body cannot be converted either ({str(error).rstrip('.')})"
-            ) from None
+            reason = error.reason.rstrip(".")
+            raise Inexact(f"its body cannot be converted either ({reason})") from None
         del graph.output[:]
         body = Body(graph, formals, outputs, [])
         body.name_nodes()
         return body
+
+
+def _bound(function: FunctionProto, call: NodeProto) -> GraphProto:
+    """The body with the call's attributes, inputs and outputs."""
+    values = [a for a in call.attribute if not a.HasField("g")]  # the schema has put the graphs in
+    graph = Body.bind(function, NodeProto(attribute=values)).graph
+    inputs = zip(function.input, call.input[:] + [""] * len(function.input), strict=False)
+    outputs = zip(function.output, call.output, strict=False)
+    rename(graph, dict(inputs) | {formal: name for formal, name in outputs if name})
+    for name in filter(None, call.output):
+        graph.output.add(name=name)
+    return graph
