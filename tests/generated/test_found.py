@@ -46,3 +46,14 @@ def test_an_input_that_only_dead_nodes_read_stays_when_outputs_are_chosen():
     model.MergeFrom(parse("g (float[N] u) => () { dead = Abs(u) }"))
     result = onnxlink.chain(model, outputs="g.y")
     assert_close(run(result, x=X, u=X)["y"], -X)
+
+
+def test_a_default_graph_is_not_captured_by_a_loop_input_of_the_same_name():
+    choose = "o = If(go) <then_branch: graph = @g, else_branch: graph = @g>"
+    body = f"b (int64 i, bool go, float[3] p) => (bool go, float[3] o) {{ {choose} }}"
+    nodes = f"n = Constant <value_int = 1> () a = Abs(p) q = Loop(n, , a) <body = {body}>"
+    looping = function(
+        f"F <g: graph = d () => (float[3] r) {{ r = Neg(p) }}> (p) => (q) {{ {nodes} }}"
+    )
+    model = parse(f"g (float[3] x) => (float[3] y) {{ y = local.F(x) }}{looping}")
+    assert_close(run(onnxlink.inline(model), x=X)["y"], -X)

@@ -16,6 +16,7 @@ from onnxlink.graph.types import symbolic_dimensions
 from onnxlink.graph.walk import (
     all_nodes,
     attribute_graphs,
+    default_graphs,
     defined_names,
     free_names,
     subgraphs,
@@ -109,6 +110,9 @@ class Body:
                         substitute_attributes(node, lambda n: lookup(n, (*inside, name)))
             return copy
 
+        # A default graph reads the function's values, even where a subgraph hides their names.
+        if read := {name for default in default_graphs(function) for name in free_names(default)}:
+            rename(graph, {}, local=each_local(lambda n: names.fresh(n) if n in read else n))
         for node in graph.node:
             if node.attribute:
                 substitute_attributes(node, lookup)
