@@ -192,7 +192,8 @@ def test_a_default_stays_alive_behind_a_kept_functions_reference():
     leaky = function("Leaky <a: float = 0.5> (p) => (q) { q = LeakyRelu <alpha: float = @a> (p) }")
     middle = function("Middle <m> (p) => (q) { q = local.Leaky <a: float = @m> (p) }")
     kept = function("Kept <k> (p) => (q) { q = local.Middle <m: float = @k> (p) }")
-    model = calling("a = local.Kept(x) y = local.Kept <k = 0.25> (a)", leaky, middle, kept)
+    unused = function("Old <ax> (p) => (q) { q = ReduceMax <axes: ints = @ax> (p) }", 13)
+    model = calling("a = local.Kept(x) y = local.Kept <k = 0.25> (a)", leaky, middle, kept, unused)
     result = checked(onnxlink.inline(model, keep="Kept"))
     assert_close(run(result, x=X)["y"], np.where(X < 0, X / 8, X))
 

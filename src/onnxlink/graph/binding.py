@@ -153,8 +153,6 @@ class Body:
 
 def distinct_node_names(names: list[str], op_types: Callable[[], list[str]]) -> list[str]:
     """`names` with the gaps filled from the operators, and the repeats numbered."""
-    unique = set(names)
-    if len(unique) == len(names) and "" not in unique:
-        return names
-    fresh = Names().fresh
-    return [fresh(name or op_type) for name, op_type in zip(names, op_types(), strict=True)]
+    if "" in names:
+        names = [name or op_type for name, op_type in zip(names, op_types(), strict=True)]
+    return names if len(set(names)) == len(names) else list(map(Names().fresh, names))

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from google.protobuf.message import DecodeError
-from onnx import FunctionProto, ModelProto
+from onnx import FunctionProto
 
 from onnxlink._errors import LinkError
 from onnxlink._report import Conversion, Report
 from onnxlink.graph.binding import body_graph, set_body
 from onnxlink.graph.calls import CallGraph, FunctionId, display_name, function_id
-from onnxlink.graph.imports import Versions, respell_default_domain, set_versions, versions_of
+from onnxlink.graph.imports import Versions, respell_default_domain, versions_of
 from onnxlink.graph.names import Labels
 from onnxlink.graph.prune import remove_where
 from onnxlink.graph.walk import default_graphs, root_graphs
 from onnxlink.inlining.defaults import DefaultKeeper
+from onnxlink.inlining.imports import add_imports
 from onnxlink.inlining.size import DEFAULT_MAX_NODES, require_size
 from onnxlink.inlining.splicer import Splicer
 from onnxlink.opsets.converter import Choice, Converter, nothing
@@ -95,11 +96,11 @@ class _Run:
         )
         if not converter.has_work:
             return
+        doomed = set(self.chosen)  # losing these is what was asked for
         self._apply(converter)
-        converter.given_up = {
-            i: why for i, why in converter.given_up.items() if i not in self.chosen
-        }
-        report_given_up(converter, self._report)
+        report_given_up(
+            {i: why for i, why in converter.given_up.items() if i not in doomed}, self._report
+        )
         self._report.expanded += converter.expanded
         for domain, target in request.targets.items():
             if before.get(domain, target) != target:
@@ -130,10 +131,11 @@ class _Run:
         receivers = [id_ for id_ in kept if id_ not in self._frozen]
         splicer = Splicer(calls, self.chosen, self._origins)
         # The imports come first: they are read from functions that are about to change.
-        self._add_imports(model, calls.root_uses)
+        agreed = versions_of(model) | self._versions
+        add_imports(model, calls.root_uses, calls, self.chosen, agreed)
         for id_ in receivers:
-            self._add_imports(calls.functions[id_], calls.uses[id_])
-            self._add_imports(model, calls.uses[id_])
+            add_imports(calls.functions[id_], calls.uses[id_], calls, self.chosen, agreed)
+            add_imports(model, calls.uses[id_], calls, self.chosen, agreed)
         try:
             with calls.room_to_recurse():
                 if not self.chosen.isdisjoint(calls.root_uses):
@@ -167,7 +169,7 @@ class _Run:
             max_nodes=request.max_nodes,
         )
         converter.run()
-        report_given_up(converter, self._report)
+        report_given_up(converter.given_up, self._report)
         self._report.expanded += converter.expanded
         self.outcome.left_undone += dict.fromkeys(converter.unexpanded)
 
@@ -176,37 +178,10 @@ class _Run:
         for clone, origin in rewriter.origins.items():
             self._origins[clone] = self._origins.get(origin, origin)
             for group in (self.chosen, self._frozen):
-                group.update([clone] if origin in group else [])
+                if origin in group:
+                    group.add(clone)
         self.calls = CallGraph(self._model)
-
-    def _add_imports(
-        self, receiver: ModelProto | FunctionProto, uses: Iterable[FunctionId]
-    ) -> None:
-        """Import what the nodes will need that are in `receiver` after inlining."""
-        calls, versions = self.calls, versions_of(receiver)
-        fallback = versions_of(self._model) | self._versions
-        needed: Versions = {}
-        seen: set[FunctionId] = set()
-        pending: list[tuple[FunctionProto | None, Iterable[FunctionId]]] = [(None, uses)]
-        while pending:
-            owner, ids = pending.pop()
-            for id_ in ids:
-                if id_ in seen:
-                    continue
-                seen.add(id_)
-                domain = id_[0]
-                if id_ in self.chosen:
-                    function = calls.functions[id_]
-                    pending.append((function, calls.uses[id_]))
-                    if "" in fallback or _returns_a_value_twice(function):  # that takes an Identity
-                        needed.setdefault("", fallback.get("") or versions_of(function).get("", 13))
-                elif domain not in needed:
-                    needed[domain] = fallback.get(domain) or (
-                        versions_of(owner) if owner else {}
-                    ).get(domain, 1)
-        set_versions(
-            receiver, versions | {d: v for d, v in sorted(needed.items()) if d not in versions}
-        )
+        self.chosen &= self.calls.functions.keys()
 
     def _count_calls(self, receivers: list[FunctionId]) -> Counter[str]:
         """How many calls of each function were replaced."""
@@ -221,11 +196,6 @@ class _Run:
                 for callee in calls.callees[id_]:
                     copies[callee] += copies[id_] * calls.uses[id_][callee]
         return counts
-
-
-def _returns_a_value_twice(function: FunctionProto) -> bool:
-    ends = function.input[:] + function.output[:]
-    return len(set(ends)) < len(ends)
 
 
 def _splice_into_function(splicer: Splicer, function: FunctionProto) -> None:

@@ -9,6 +9,7 @@ from onnx import DeviceConfigurationProto, GraphProto, ModelProto, TensorProto
 from onnxlink._errors import warn
 from onnxlink._report import Rename, Report
 from onnxlink.graph.imports import (
+    ANY_DEFAULT_OPSET,
     Versions,
     raise_ir_version,
     respell_default_domain,
@@ -27,8 +28,6 @@ from onnxlink.opsets import schemas
 from onnxlink.opsets.target import Movable, reconcile
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.wire import unknown_fields
-
-_OPSET_IF_NONE = 13
 
 
 class Assembly:
@@ -61,7 +60,7 @@ class Assembly:
         """For nodes of the linker's own, among parts that may have none of that domain."""
         versions = versions_of(self.model)
         if "" not in versions:
-            set_versions(self.model, {"": max(at_least, _OPSET_IF_NONE), **versions})
+            set_versions(self.model, {"": max(at_least, ANY_DEFAULT_OPSET), **versions})
             raise_ir_version(self.model)
 
     def absorb(self, piece: Piece) -> None:

@@ -178,15 +178,10 @@ class _Linker:
         bound = {end.name: self._names[end] for end in outputs if end in self._names}
         bound |= {name: self._name_of(piece.feeds[name]) for name in self._inputs[piece.name]}
         # What is said of an input that something else now provides is said there.
-        fed = {
-            n
-            for n in self._inputs[piece.name]
-            if piece.feeds[n].source.part or piece.feeds[n].casts
-        }
+        feeds = {name: piece.feeds[name] for name in self._inputs[piece.name]}
+        fed = {name for name, feed in feeds.items() if feed.source.part or feed.casts}
+        shared = {name for name, feed in feeds.items() if len(self._readers[feed.source]) > 1}
         remove_initializers(graph, fed)
-        shared = {
-            n for n in self._inputs[piece.name] if len(self._readers[piece.feeds[n].source]) > 1
-        }
         remove_where(graph.value_info, lambda value: value.name in fed or value.name in shared)
         new = self._naming.apply(piece, bound)
         self._names.update((end, new.get(end.name, end.name)) for end in outputs)
@@ -196,21 +191,15 @@ class _Linker:
         if not feed.casts:
             return self._names[feed.source]
         if feed not in self._cast_names:
-            source = self._name_of(Feed(feed.source, feed.casts[:-1]))
-            name = self._naming.values.fresh(f"{source}/as_{types.element_name(feed.casts[-1])}")
-            self._add_node("Cast", source, name, to=feed.casts[-1])
-            self._cast_names[feed] = name
+            wanted = f"{self._names[feed.source]}/as_{types.element_name(feed.casts[-1])}"
+            self._cast_names[feed] = self._naming.values.fresh(wanted)
+            self._add_cast(feed, self._cast_names[feed])
         return self._cast_names[feed]
 
     def _finish_outputs(self) -> None:
         for name, feed in dict(self._outputs).items():
             if feed.casts:
-                self._add_node(
-                    "Cast",
-                    self._name_of(Feed(feed.source, feed.casts[:-1])),
-                    name,
-                    to=feed.casts[-1],
-                )
+                self._add_cast(feed, name)
             elif (source := self._name_of(feed)) != name:
                 self._add_node("Identity", source, name)
         # The type of a value that is now inside is still worth knowing.
@@ -221,6 +210,10 @@ class _Linker:
                 described.add(name)
                 graph.value_info.append(value)
                 graph.value_info[-1].name = name
+
+    def _add_cast(self, feed: Feed, target: str) -> None:
+        source = self._name_of(Feed(feed.source, feed.casts[:-1]))
+        self._add_node("Cast", source, target, to=feed.casts[-1])
 
     def _add_node(self, op_type: str, source: str, target: str, **attributes: Any) -> None:
         self._assembly.require_default_domain()

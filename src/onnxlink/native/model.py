@@ -127,8 +127,9 @@ def artifact_of(source: Source) -> Artifact:
 def label_of(artifact: Artifact) -> str:
     """How an error names a source."""
     origin = artifact.origin
-    is_file = isinstance(origin, Given) and isinstance(origin.source, Path)
-    return origin.source.name if is_file else artifact.name  # type: ignore[union-attr]
+    if isinstance(origin, Given) and isinstance(origin.source, Path):
+        return origin.source.name
+    return artifact.name
 
 
 def as_identifier(text: str) -> str:

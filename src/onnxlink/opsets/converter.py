@@ -11,6 +11,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 from onnxlink._errors import InvalidModelError, LinkError
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, function_id
 from onnxlink.graph.imports import (
+    ANY_DEFAULT_OPSET,
     FIRST_IR_WITH_CONSTANT_INITIALIZERS,
     Versions,
     raise_ir_version,
@@ -32,9 +33,6 @@ from onnxlink.opsets.scope import Scope
 from onnxlink.storage.skeleton import Skeleton
 
 Choice = Callable[[str, str], bool]  # of operators, by domain and name
-
-# What a rule of another domain writes its standard operators for.
-_HELPER_OPSET = 13
 
 
 def nothing(domain: str, op_type: str) -> bool:
@@ -144,7 +142,8 @@ class Converter(Rewriter):
         if way.rules:
             rewrite = Rewrite(node, place)
             rewrite.node.CopyFrom(result)
-            for rewrite.version, rule in way.rules:
+            for version, rule in way.rules:
+                rewrite.version = version
                 rule(rewrite)
                 if rewrite.is_restructured:
                     break
@@ -160,15 +159,14 @@ class Converter(Rewriter):
     def _convert_replacement(self, rewrite: Rewrite, place: Place) -> list[NodeProto]:
         """Convert the nodes that a rule wrote, from the opset that it wrote them for."""
         nodes = rewrite.nodes()
-        versions = place.scope.versions | {
-            "": _HELPER_OPSET,
-            rewrite.original.domain: rewrite.version,
-        }
+        # A rule of another domain writes its standard operators for ANY_DEFAULT_OPSET.
+        written_for = {"": ANY_DEFAULT_OPSET, rewrite.original.domain: rewrite.version}
+        versions = place.scope.versions | written_for
         stands_for = rewrite.original.output[:]
         scope = Scope(
             GraphProto(node=nodes), versions, self.context, place.scope, stands_for=stands_for
         )
-        place.targets.setdefault("", _HELPER_OPSET)
+        place.targets.setdefault("", ANY_DEFAULT_OPSET)
         try:
             for node in scope.graph.node:
                 schema = schemas.schema_at(node.domain, node.op_type, versions[node.domain])

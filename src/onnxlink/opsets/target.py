@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from onnxlink._errors import LinkError, warn
 from onnxlink._report import Conversion, Report
-from onnxlink.graph.calls import CallGraph, display_name
+from onnxlink.graph.calls import CallGraph, FunctionId, display_name
 from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.opsets import schemas, steps
 from onnxlink.opsets.converter import Converter
@@ -78,8 +78,8 @@ def with_nearest(
     return LinkError(str(error))
 
 
-def report_given_up(converter: Converter, report: Report) -> None:
-    for id_, reason in converter.given_up.items():
+def report_given_up(reasons: Mapping[FunctionId, str], report: Report) -> None:
+    for id_, reason in reasons.items():
         report.dropped.append(f"function {display_name(id_)}, which nothing calls")
         warn(f"Dropped the function {display_name(id_)!r}, which nothing calls. {reason}")
 
@@ -97,7 +97,11 @@ class Movable:
         nodes = self._calls.root_uses.total() + sum(
             uses.total() for uses in self._calls.uses.values()
         )
-        return self.skeleton.weight_bytes() + _NODE_WORTH * nodes
+        # Classical models keep their weights in attributes.
+        tables = sum(
+            node.ByteSize() for node in self.skeleton.proto.graph.node if node.domain == steps.ML
+        )
+        return self.skeleton.weight_bytes() + tables + _NODE_WORTH * nodes
 
     def attempt(self, domain: str, target: int) -> Callable[[Report], None]:
         """Convert a copy, or raise. Returns the function that makes the result final."""
@@ -122,7 +126,7 @@ class Movable:
                 report.converted.append(
                     Conversion(self.name, domain, source, target, dict(converter.rewritten))
                 )
-            report_given_up(converter, report)
+            report_given_up(converter.given_up, report)
 
         return adopt
 

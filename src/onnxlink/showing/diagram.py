@@ -38,7 +38,8 @@ class Diagram:
         kind = {Switched: "switch", Looped: "loop"}.get(type(origin))
         facts = [kind or counted(len(skeleton.proto.graph.node), "node")]
         facts += [f"opset {v}" for d, v in versions_of(skeleton.proto).items() if not d]
-        return self.box("part", name, ", ".join([*facts, readable_size(skeleton.weight_bytes())]))
+        facts += map(readable_size, filter(None, [skeleton.weight_bytes()]))
+        return self.box("part", name, ", ".join(facts))
 
     def ends(self, kind: Kind, values: Sequence[tuple[str, Sequence[tuple[int, str]]]]) -> None:
         """Boxes for inputs or outputs, each given as its text and its (box, label) neighbours."""
