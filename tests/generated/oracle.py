@@ -82,6 +82,7 @@ BINARY = {
     "Add": np.add,
     "Sub": np.subtract,
     "Div": np.divide,
+    "CastLike": lambda x, like: x.astype(like.dtype),
     "Max": np.maximum,
     "Expand": lambda x, s: x * np.ones(s, x.dtype),
 }
