@@ -1,8 +1,9 @@
 """Faults that the generated models found, each cut down to a small case."""
 
 import numpy as np
+import onnx
 import pytest
-from support import X, assert_close, function, parse, run, unary, weights
+from support import X, assert_close, function, parse, run, save, unary, weights
 
 import onnxlink
 
@@ -57,3 +58,12 @@ def test_a_default_graph_is_not_captured_by_a_loop_input_of_the_same_name():
     )
     model = parse(f"g (float[3] x) => (float[3] y) {{ y = local.F(x) }}{looping}")
     assert_close(run(onnxlink.inline(model), x=X)["y"], -X)
+
+
+def test_a_constant_in_a_default_graph_stays_where_onnx_load_finds_it(tmp_path):
+    model = parse("g () => () { }" + function("F <g: graph = d () => (r) { }> () => () { }"))
+    constant = onnx.numpy_helper.from_array(weights(0, 300))
+    node = onnx.helper.make_node("Constant", [], ["r"], value=constant)
+    model.functions[0].attribute_proto[0].g.node.append(node)
+    onnxlink.load(save(model, tmp_path / "a.onnx")).save(tmp_path / "b.onnx", external_data=True)
+    assert onnx.load(tmp_path / "b.onnx") == model

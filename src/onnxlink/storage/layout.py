@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from onnx import GraphProto, ModelProto, TensorProto
+from onnx import ModelProto, TensorProto
 
-from onnxlink.graph.walk import model_nodes, subgraphs
+from onnxlink.graph.binding import body_graph
+from onnxlink.graph.walk import all_graphs, all_nodes
 from onnxlink.storage import tokens
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import MemoryWeight, Weight, overwrite, set_bytes, stub_key
@@ -47,14 +48,16 @@ def external(skeleton: Skeleton, location: str) -> Layout:
 
 
 def _loadable_anywhere(model: ModelProto) -> set[str | None]:
-    """Initializers and Constants. Not every reader looks for other tensors in a data file."""
-    graphs: list[GraphProto] = [model.graph]
-    found: list[TensorProto] = []
-    for node in model_nodes(model):
-        graphs += subgraphs(node)
-        if node.op_type == "Constant":
-            found += [attribute.t for attribute in node.attribute[:]]
-    return {stub_key(t) for t in found + [t for graph in graphs for t in graph.initializer]}
+    """The tensors that every reader looks for in a data file.
+
+    Those are the initializers of the main graph and its subgraphs, and the Constants there and in
+    function bodies. onnx.load passes over training graphs and default attributes.
+    """
+    found = [tensor for graph in all_graphs(model.graph) for tensor in graph.initializer]
+    for owner in (model.graph, *map(body_graph, model.functions)):
+        constants = (node for node in all_nodes(owner) if node.op_type == "Constant")
+        found += [attribute.t for node in constants for attribute in node.attribute[:]]
+    return set(map(stub_key, found))
 
 
 def _lay_out(skeleton: Skeleton, location: str, moved: set[str] | set[str | None]) -> Layout:
