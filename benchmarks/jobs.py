@@ -1,4 +1,4 @@
-"""One measurement in a process of its own: `jobs.py JOB TOOL SCALE`. Prints the best seconds."""
+"""One process of measurement: `jobs.py JOB TOOL[,TOOL] SCALE`. Prints each tool's best seconds."""
 
 import gc
 import importlib
@@ -89,17 +89,19 @@ JOBS = {
 }
 
 
-def best_seconds(work):
-    times = []
-    while len(times) < REPEATS and sum(times) < SECONDS_TO_SPEND:
-        gc.collect()
-        start = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - start)
-        del result
-    return min(times)
+def best_seconds(works):
+    """The best time of each. They take turns, so that all meet the same state of the machine."""
+    times = [[] for _ in works]
+    while len(times[0]) < REPEATS and sum(map(sum, times)) < SECONDS_TO_SPEND * len(works):
+        for work, own in zip(works, times, strict=True):
+            gc.collect()
+            start = time.perf_counter()
+            result = work()
+            own.append(time.perf_counter() - start)
+            del result
+    return map(min, times)
 
 
 if __name__ == "__main__":
-    job, tool, scale = sys.argv[1:]
-    print(best_seconds(JOBS[job](tool, int(scale))))
+    job, tools, scale = sys.argv[1:]
+    print(*best_seconds([JOBS[job](tool, int(scale)) for tool in tools.split(",")]))

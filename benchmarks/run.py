@@ -19,7 +19,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).parent
-PATIENCE = 90  # seconds for one figure
+PATIENCE = 45  # seconds for one figure
 
 # Job: its title, the peers, and how many times the first peer's speed it should have.
 JOBS = {
@@ -49,7 +49,7 @@ class Figure:
     def __str__(self):
         if self.seconds is None:
             return self.failure
-        return f"{self.seconds:.3g} s, {self.megabytes:,.0f} MB"
+        return f"{self.seconds:.3g} s" + (f", {self.megabytes:,.0f} MB" if self.megabytes else "")
 
 
 def measure(command, folder=HERE, *, timed_inside=False):
@@ -87,6 +87,17 @@ def in_memory(job, scale):
     return row(title, scale, figures.pop("onnxlink"), figures, goal)
 
 
+def taking_turns(scale):
+    """Both inliners in one process, where memory that either has freed is there to reuse."""
+    ran = []
+    for job in ("nested", "small", "distinct"):
+        title, _, goal = JOBS[job]
+        command = [sys.executable, HERE / "jobs.py", job, "onnxlink,onnx", str(scale)]
+        ours, theirs = (Figure(float(word)) for word in subprocess.check_output(command).split())
+        ran.append(row(f"{title}, taking turns", scale, ours, {"onnx": theirs}, goal))
+    return all(ran)
+
+
 def best_of(count, command, folder):
     figures = []
     for _ in range(count):
@@ -120,11 +131,12 @@ def on_files(scale):
 
 
 def main():
+    special = {"turns": taking_turns, "files": on_files}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--scale", type=int, action="append", help="default: 1 and 10")
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join([*JOBS, "files"]))
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join([*JOBS, *special]))
     arguments = parser.parse_args()
-    if unknown := set(arguments.jobs) - {*JOBS, "files"}:
+    if unknown := set(arguments.jobs) - {*JOBS, *special}:
         parser.error(f"no such job: {', '.join(sorted(unknown))}")
     packages = ("onnx", "onnx-ir", "onnxruntime", "protobuf")
     print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores,", end=" ")
@@ -132,8 +144,8 @@ def main():
     print("| Workload | Scale | onnxlink | Peers | Times the first peer's speed | Goal |")
     print("|---|---|---|---|---|---|")
     ran = [
-        on_files(scale) if job == "files" else in_memory(job, scale)
-        for job in arguments.jobs or [*JOBS, "files"]
+        special[job](scale) if job in special else in_memory(job, scale)
+        for job in arguments.jobs or [*JOBS, *special]
         for scale in arguments.scale or (1, 10)
     ]
     return 0 if all(ran) else 1
