@@ -8,7 +8,7 @@ from contextlib import suppress
 from onnxlink._errors import LinkError, warn
 from onnxlink._report import Conversion, Report
 from onnxlink.graph.calls import CallGraph, FunctionId, display_name
-from onnxlink.graph.imports import Versions, versions_of
+from onnxlink.graph.imports import Versions, canonical, versions_of
 from onnxlink.opsets import schemas, steps
 from onnxlink.opsets.converter import Converter
 from onnxlink.opsets.refusal import ConversionError, opset_name
@@ -26,7 +26,7 @@ def requested_versions(opset: Opset | None) -> Versions:
     asked = opset.items() if isinstance(opset, Mapping) else [("", opset)]
     versions = {}
     for domain, version in asked:
-        domain = "" if domain == "ai.onnx" else domain
+        domain = canonical(domain)
         if domain not in steps.JUDGED:
             raise LinkError(
                 f"Only the default domain and {steps.ML} can be converted, not {domain!r}."
