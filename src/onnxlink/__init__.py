@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from onnxlink import compose, inliner
     from onnxlink._errors import InvalidModelError, LinkError, LinkWarning, VerificationError
-    from onnxlink.native.blueprint import chain
-    from onnxlink.native.control import loop, switch
-    from onnxlink.native.model import Model, load, verify
-    from onnxlink.native.pipeline import Pipeline
-    from onnxlink.native.transforms import convert, inline
-    from onnxlink.native.values import Part, Value
+    from onnxlink.api.blueprint import chain
+    from onnxlink.api.control import loop, switch
+    from onnxlink.api.model import Model, load, verify
+    from onnxlink.api.pipeline import Pipeline
+    from onnxlink.api.transforms import convert, inline
+    from onnxlink.api.values import Part, Value
     from onnxlink.verifying.verifier import Verification
 
 __version__ = "0.1.0"
@@ -43,12 +43,12 @@ __all__ = [
 # Names are imported on first use, so that `onnxlink --help` does not wait for onnx.
 _HOMES = {
     "_errors": ("InvalidModelError", "LinkError", "LinkWarning", "VerificationError"),
-    "native.blueprint": ("chain",),
-    "native.control": ("loop", "switch"),
-    "native.model": ("Model", "load", "verify"),
-    "native.pipeline": ("Pipeline",),
-    "native.transforms": ("convert", "inline"),
-    "native.values": ("Part", "Value"),
+    "api.blueprint": ("chain",),
+    "api.control": ("loop", "switch"),
+    "api.model": ("Model", "load", "verify"),
+    "api.pipeline": ("Pipeline",),
+    "api.transforms": ("convert", "inline"),
+    "api.values": ("Part", "Value"),
     "verifying.verifier": ("Verification",),
 }
 

@@ -29,6 +29,10 @@ class LinkWarning(UserWarning):
     """Something that was left undone, dropped or not verified."""
 
 
+class Inexact(Exception):  # noqa: N818
+    """A node has no exact rewrite. The message is the reason, as a clause. Users never see one."""
+
+
 def warn(message: str) -> None:
     """Warn at the line of the user's program that called into the package."""
     package = os.path.dirname(__file__) + os.sep

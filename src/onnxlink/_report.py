@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from onnxlink._text import counted, printable, readable_size
@@ -12,7 +12,7 @@ from onnxlink._text import counted, printable, readable_size
 
 @dataclass
 class Conversion:
-    subject: str
+    subject: str | None  # a part, or None for the model itself
     domain: str
     source: int
     target: int
@@ -49,19 +49,63 @@ class Report:
     bytes_saved: int = 0
     notes: list[str] = field(default_factory=list)
     verification: list[str] = field(default_factory=list)
+    # A pass raises no warning itself, since it may be only an attempt. Its caller does.
+    warnings: list[str] = field(default_factory=list)
+    left_undone: list[str] = field(default_factory=list)  # requests that a pass could not meet
+    # The reports of the sources, each under its name as a part or under None.
+    earlier: list[tuple[str | None, Report]] = field(default_factory=list, repr=False)
 
-    def _data(self) -> dict[str, Any]:
+    def add(self, other: Report, part: str | None = None) -> None:
+        """Take in what another pass did, to the whole model or to one part."""
+        if part is not None:
+            other = other._about(part)
+        for name in (each.name for each in fields(self)):
+            own, more = getattr(self, name), getattr(other, name)
+            if name == "shared":
+                own.update(more)
+            else:
+                own += more
+                setattr(self, name, own)
+
+    def total(self) -> Report:
+        """This report after those of all its sources. A source that is used twice counts once."""
+        total, seen = Report(), set()
+        pending: list[tuple[str | None, Report, bool]] = [(None, self, False)]
+        while pending:
+            part, report, are_sources_done = pending.pop()
+            if are_sources_done:
+                total.add(replace(report, earlier=[]), part)
+            elif id(report) not in seen:
+                seen.add(id(report))
+                pending.append((part, report, True))
+                pending += [(name or part, each, False) for name, each in report.earlier[::-1]]
+        return replace(total, kept=self.kept, verification=self.verification)
+
+    def as_data(self) -> dict[str, Any]:
+        total = self.total()
+        total.converted = [replace(c, subject=c.subject or "the model") for c in total.converted]
         return {
-            name: [asdict(item) if not isinstance(item, str) else item for item in value]
+            name: [item if isinstance(item, str) else asdict(item) for item in value]
             if isinstance(value, list)
             else value
-            for name, value in vars(self).items()
+            for name, value in vars(total).items()
+            if name not in ("left_undone", "earlier")
         }
 
-    def _lines(self, most: int | None = None) -> Iterator[str]:
+    def lines(self, most: int | None = None) -> Iterator[str]:
         """One line per fact, and at most `most` of each kind."""
+        for title, facts in self.total()._sections().items():
+            yield from (f"{title:<10}{printable(fact)}" for fact in facts[:most])
+            if most is not None and len(facts) > most:
+                yield f"{title:<10}and {len(facts) - most} more"
+        yield from self.verification
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines()) or "nothing changed"
+
+    def _sections(self) -> dict[str, list[str]]:
         saving = f"{counted(self.equal_weights, 'equal weight')}, {readable_size(self.bytes_saved)}"
-        sections = {
+        return {
             "inlined": [f"{name} ({counted(n, 'call')})" for name, n in self.inlined.items()],
             "expanded": [f"{name} ({counted(n, 'node')})" for name, n in self.expanded.items()],
             "kept": self.kept,
@@ -73,20 +117,29 @@ class Report:
             "saved": [saving] if self.equal_weights else [],
             "note": self.notes,
         }
-        for title, facts in sections.items():
-            yield from (f"{title:<10}{printable(fact)}" for fact in facts[:most])
-            if most is not None and len(facts) > most:
-                yield f"{title:<10}and {len(facts) - most} more"
-        yield from self.verification
 
-    def __str__(self) -> str:
-        return "\n".join(self._lines()) or "nothing changed"
+    def _about(self, part: str) -> Report:
+        """A copy in which every entry names the part."""
+
+        def inside(name: str | None) -> str:
+            return part if name is None else f"{part}/{name}"
+
+        return replace(
+            self,
+            converted=[replace(c, subject=inside(c.subject)) for c in self.converted],
+            wires=[Wire(inside(w.source), inside(w.target), w.type) for w in self.wires],
+            shared={inside(name): ends for name, ends in self.shared.items()},
+            renamed=[replace(r, old=f"{r.old} in {part}") for r in self.renamed],
+            dropped=[f"in {part}, {text}" for text in self.dropped],
+            notes=[f"in {part}, {text}" for text in self.notes],
+            warnings=[f"{text} (In {part}.)" for text in self.warnings],
+        )
 
 
 def _describe_conversion(conversion: Conversion) -> str:
     return (
-        f"{conversion.subject}: {conversion.domain or 'opset'} {conversion.source} to "
-        f"{conversion.target} ({_tally(conversion.rewritten)} rewritten)"
+        f"{conversion.subject or 'the model'}: {conversion.domain or 'opset'} {conversion.source} "
+        f"to {conversion.target} ({_tally(conversion.rewritten)} rewritten)"
     )
 
 

@@ -11,12 +11,12 @@ from typing import TypeVar
 from onnx import GraphProto, ModelProto
 
 from onnxlink import _errors
-from onnxlink.graph.prefix import Prefix as _Prefix
-from onnxlink.graph.unsqueeze import unsqueeze_model_outputs as _unsqueeze_model_outputs
-from onnxlink.graph.unsqueeze import unsqueeze_outputs as _unsqueeze_outputs
-from onnxlink.linking.merge import Merge as _Merge
-from onnxlink.linking.patterns import as_list as _as_list
-from onnxlink.storage import check as _check
+from onnxlink._patterns import as_list as _as_list
+from onnxlink.analysis import faults as _faults
+from onnxlink.compat.merge import Merge as _Merge
+from onnxlink.compat.prefix import Prefix as _Prefix
+from onnxlink.compat.unsqueeze import unsqueeze_model_outputs as _unsqueeze_model_outputs
+from onnxlink.compat.unsqueeze import unsqueeze_outputs as _unsqueeze_outputs
 from onnxlink.storage.skeleton import Skeleton as _Skeleton
 
 __all__ = [
@@ -71,9 +71,9 @@ def merge_models(
         )
     )
     if reconcile:
-        _check.check_against(result, map(_Skeleton.borrowing, (m1, m2)))
+        _faults.check_against(result, map(_Skeleton.borrowing, (m1, m2)))
     else:
-        _check.check(result)
+        _faults.check(result)
     return result.into_proto()
 
 

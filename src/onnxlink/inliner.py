@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from onnx import ModelProto
 
 from onnxlink import _errors
+from onnxlink.analysis import schemas as _schemas
 from onnxlink.graph import calls as _calls
 from onnxlink.graph.imports import canonical as _canonical
-from onnxlink.inlining import driver as _driver
-from onnxlink.opsets import schemas as _schemas
-from onnxlink.opsets.converter import nothing as _nothing
+from onnxlink.passes import inline as _inline
+from onnxlink.passes.convert import on_a_copy as _on_a_copy
+from onnxlink.passes.expand import Expansion as _Expansion
+from onnxlink.passes.inlining.size import DEFAULT_MAX_NODES as _MAX_NODES
 from onnxlink.storage.skeleton import Skeleton as _Skeleton
 
 __all__ = ["inline_local_functions", "inline_selected_functions"]
@@ -49,16 +51,20 @@ def inline_selected_functions(
     def is_chosen(domain: str, name: str) -> bool:
         return ((domain, name) in listed) != bool(exclude)
 
-    request = _driver.Request(
+    expansion = _Expansion(is_chosen, _MAX_NODES, may_fix_attributes=False)
+    request = _inline.Inlining(
         functions=[id_ for id_ in local if is_chosen(*id_[:2])],
-        expand=is_chosen if inline_schema_functions else _nothing,
+        expansion=expansion if inline_schema_functions else None,
         may_convert=convert_version,
-        may_fix_attributes=False,
     )
-    outcome = _driver.inline(lambda: _Skeleton.borrowing(model), request)
-    for message in outcome.left_undone:
+    skeleton, report = _on_a_copy(
+        lambda: _Skeleton.borrowing(model),
+        {},
+        lambda copy, targets: _inline.inline(copy, targets, request),
+    )
+    for message in report.warnings + report.left_undone:
         _errors.warn(message)
-    return outcome.skeleton.into_proto()
+    return skeleton.into_proto()
 
 
 def _warn_of_unknown(

@@ -17,11 +17,12 @@ from hypothesis import strategies as st
 from support import checked, names, nodes_of, run, weights
 
 import onnxlink
+from generated import twins
 from generated.oracle import evaluate
 from generated.strategies import OPSETS, models
 from onnxlink import compose, inliner
+from onnxlink.fast import stamps
 from onnxlink.graph import binding
-from onnxlink.inlining import stamp
 
 PROPERTIES = 10
 LONG_RUN = int(os.environ.get("ONNXLINK_EXAMPLES", 0))
@@ -122,11 +123,14 @@ def test_inlining_some_functions(model, data):
 
 @examples
 @given(models(graph_arguments=True))
-def test_stamped_and_plain_inlining_agree(model):
-    with mock.patch.object(stamp, "_USES_BEFORE_STAMPING", 0):
+def test_the_fast_routes_agree_with_their_plain_twins(model):
+    with mock.patch.object(stamps, "_USES_BEFORE_STAMPING", 0):
         stamped = inliner.inline_local_functions(model)
-    with mock.patch.object(stamp.Writer, "write", stamp.Writer.plain):
+    assert stamped == inliner.inline_local_functions(model)
+    with twins.in_place_of_the_fast_routes():
         assert stamped == inliner.inline_local_functions(model)
+    for owner in (model.graph, *model.functions):
+        twins.assert_census_agrees(owner)
 
 
 @examples

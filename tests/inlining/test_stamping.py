@@ -4,9 +4,9 @@ import onnx
 import pytest
 from support import function, parse
 
+from onnxlink.fast import NodeTable
 from onnxlink.graph.binding import Body
-from onnxlink.graph.columns import NodeTable
-from onnxlink.inlining.stamp import Writer
+from onnxlink.passes.inlining.callee import template_of
 
 BODIES = {
     "flat": 'F (a, b) => (r) { [n] "t%s" = Clip(a, , b) k = Constant <value_string = "\n!a"> () [n] r = Add("t%s", a) }',
@@ -22,14 +22,18 @@ NAMES = [
 ]
 
 
+def body_of(proto):
+    return lambda: Body.bind(proto, onnx.NodeProto())
+
+
 @pytest.mark.parametrize("names", NAMES, ids=range(len(NAMES)))
 @pytest.mark.parametrize("body", BODIES)
 def test_routes_agree(body, names):
     [proto] = parse(f"g () => () {{ }}{function(BODIES[body])}").functions
-    writer = Writer(NodeTable(proto), ["a", "b", "r"], lambda: Body.bind(proto, onnx.NodeProto()))
-    encoded = [name.encode() for name in names]
-    results = [writer.plain(encoded), *(writer.write(encoded) for _ in range(4))]
-    assert len(writer.stamps) == 1
+    template = template_of(["a", "b", "r"], body_of(proto), NodeTable(proto))
+    plain = template_of(["a", "b", "r"], body_of(proto), None)
+    results = [each.write(names[0], names[1:]) for each in [plain, *[template] * 4]]
+    assert (len(plain.stamps), len(template.stamps)) == (0, 1)
     graphs = [onnx.GraphProto.FromString(result) for result in results]
     assert all(graph == graphs[0] for graph in graphs)
     assert len(graphs[0].node) == len(proto.node)
@@ -39,8 +43,8 @@ def test_a_stamp_tells_hundreds_of_arguments_apart():
     formals = [f"a{index}" for index in range(300)]
     proto = onnx.FunctionProto(input=formals, output=["r"])
     proto.node.add(op_type="Sum", input=formals, output=["r"])
-    writer = Writer(NodeTable(proto), [*formals, "r"], lambda: Body.bind(proto, onnx.NodeProto()))
+    template = template_of([*formals, "r"], body_of(proto), NodeTable(proto))
     actuals = [f"{index:03}" for index in range(300)]
-    results = [writer.write([name.encode() for name in ["c", *actuals, "y"]]) for _ in range(3)]
-    assert writer.stamps
+    results = [template.write("c", [*actuals, "y"]) for _ in range(3)]
+    assert template.stamps
     assert onnx.GraphProto.FromString(results[-1]).node[0].input == actuals

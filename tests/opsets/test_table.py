@@ -7,7 +7,8 @@ import pytest
 from support import parse, refused
 
 import onnxlink
-from onnxlink.opsets import route, schemas, steps
+from onnxlink.analysis import schemas
+from onnxlink.opsets import route, steps
 from opsets.step_cases import EXACT, INEXACT
 
 

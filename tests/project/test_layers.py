@@ -7,7 +7,10 @@ from support import ROOT
 
 SOURCE = ROOT / "src" / "onnxlink"
 # Each may import from those before it.
-LAYERS = "_text _errors _report graph storage opsets inlining linking verifying showing inliner compose native __init__ cli __main__".split()
+LAYERS = """
+    _stack _text _errors _patterns _report fast graph storage analysis opsets passes linking
+    compat verifying showing inliner compose api __init__ cli __main__
+""".split()
 REPLACED = ("onnx.inliner", "onnx.compose", "onnx.utils", "onnx.version_converter")
 
 

@@ -16,7 +16,7 @@ from onnxlink.cli.options import with_delivery
 from onnxlink.cli.settings import Delivery
 
 if TYPE_CHECKING:
-    from onnxlink.native.model import Model
+    from onnxlink.api.model import Model
 
 app = typer.Typer(
     help="A linker for ONNX models: inline functions, convert opsets and join models.",
@@ -207,8 +207,8 @@ def _link(
     *,
     is_chain: bool,
 ) -> Model:
-    from onnxlink.native.blueprint import Blueprint, name_parts
-    from onnxlink.native.model import artifact_of
+    from onnxlink.api.blueprint import Blueprint, name_parts
+    from onnxlink.api.model import artifact_of
 
     parts = name_parts([(name, artifact_of(path)) for name, path in map(_split_model, models)])
     blueprint = Blueprint(parts, is_chain, **{key: items or [] for key, items in wiring.items()})

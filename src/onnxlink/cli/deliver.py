@@ -11,9 +11,9 @@ import numpy as np
 
 from onnxlink._errors import LinkError
 from onnxlink._text import counted, printable, readable_size
+from onnxlink.api.model import Model, verify
 from onnxlink.cli import terminal
 from onnxlink.cli.settings import Delivery
-from onnxlink.native.model import Model, verify
 from onnxlink.showing import diagram, drawing, summary
 from onnxlink.storage import writer
 
@@ -42,7 +42,7 @@ def deliver(model: Model, settings: Delivery) -> None:
 
     nodes = len(skeleton.proto.graph.node)
     if settings.json:
-        data: dict[str, Any] = model.report._data() | summary.interface(skeleton)
+        data: dict[str, Any] = model.report.as_data() | summary.interface(skeleton)
         data |= {
             "nodes": nodes,
             "weight_bytes": skeleton.weight_bytes(),
@@ -57,7 +57,7 @@ def deliver(model: Model, settings: Delivery) -> None:
             }
         print(json.dumps(data, indent=2))
     elif not settings.quiet:
-        lines = list(model.report._lines(None if settings.dry_run else _MOST_LINES_OF_A_KIND))
+        lines = list(model.report.lines(None if settings.dry_run else _MOST_LINES_OF_A_KIND))
         if settings.dry_run:
             ends = summary.interface(skeleton)
             lines += [

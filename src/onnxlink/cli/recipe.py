@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from onnxlink._errors import LinkError, about
+from onnxlink.api.blueprint import Blueprint
+from onnxlink.api.control import loop, switch
+from onnxlink.api.model import Model, load
 from onnxlink.cli.settings import Delivery
 from onnxlink.cli.table import Table
-from onnxlink.native.blueprint import Blueprint
-from onnxlink.native.control import loop, switch
-from onnxlink.native.model import Model, load
 from onnxlink.opsets.target import Opset
 
 FORMAT = 1

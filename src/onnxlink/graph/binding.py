@@ -9,8 +9,8 @@ from functools import cached_property
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from onnxlink._errors import InvalidModelError
+from onnxlink.graph.edit import copy_of, remove_where
 from onnxlink.graph.names import Names
-from onnxlink.graph.prune import remove_where
 from onnxlink.graph.rename import each_local, rename
 from onnxlink.graph.types import symbolic_dimensions
 from onnxlink.graph.walk import (
@@ -37,12 +37,6 @@ def set_body(function: FunctionProto, graph: GraphProto) -> None:
     del function.node[:], function.value_info[:]
     function.node.extend(graph.node)
     function.value_info.extend(graph.value_info)
-
-
-def copy_node(node: NodeProto) -> NodeProto:
-    copy = NodeProto()
-    copy.CopyFrom(node)
-    return copy
 
 
 def substitute_attributes(node: NodeProto, lookup: AttributeLookup) -> None:
@@ -101,8 +95,7 @@ class Body:
                 raise InvalidModelError(
                     f"The default of {name!r} in the function {function.name!r} refers to itself."
                 )
-            copy = AttributeProto()
-            copy.CopyFrom(value)
+            copy = copy_of(value)
             for subgraph in attribute_graphs(copy):
                 localize(subgraph, captured if name in arguments else {}, names.fresh)
                 if name not in arguments:  # a default belongs to the function, references and all
@@ -136,8 +129,7 @@ class Body:
     def place(self, label: str, arguments: Sequence[str]) -> GraphProto:
         """A copy under `label/`, with one argument for each input and then each output."""
         prefix = label + "/"
-        graph = GraphProto()
-        graph.CopyFrom(self.graph)
+        graph = copy_of(self.graph)
         # A name that the body never defines must stay undefined, not find a value of the caller.
         values = {name: prefix + name for name in self._names}
         values.update(zip(self.inputs + self.outputs, arguments, strict=True))

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from onnxlink._errors import InvalidModelError, LinkError
-from onnxlink.graph.columns import NodeTable
+from onnxlink.fast import NodeTable
 from onnxlink.graph.imports import canonical
 from onnxlink.graph.walk import (
     all_nodes,
@@ -44,13 +42,10 @@ def count_operators(owner: GraphProto | FunctionProto, table: NodeTable) -> Coun
     """How often each operator or function is used in `owner`, subgraphs included."""
     if table.has_subgraphs or (isinstance(owner, FunctionProto) and default_graphs(owner)):
         return Counter(map(callee_id, all_nodes(owner)))
-    domains, op_types, overloads = map(table.column, ("domain", "op_type", "overload"))
-    if len(kinds := set(domains)) == 1 and not any(overloads):  # the usual case, and much quicker
-        domain = canonical(domains[0])
-        return Counter({(domain, op_type, ""): n for op_type, n in Counter(op_types).items()})
-    if "ai.onnx" in kinds:
-        domains = list(map(canonical, domains))
-    return Counter(zip(domains, op_types, overloads, strict=True))
+    counts = table.operators()
+    for id_ in [id_ for id_ in counts if id_[0] != canonical(id_[0])]:
+        counts[canonical(id_[0]), *id_[1:]] += counts.pop(id_)
+    return counts
 
 
 class CallGraph:
@@ -67,7 +62,6 @@ class CallGraph:
         for id_, function in self.functions.items():
             self.tables[id_] = table = NodeTable(function)
             self.uses[id_] = count_operators(function, table)
-            table.rest()
         self.root_tables = [NodeTable(graph) for graph in root_graphs(model)]
         self.root_uses: Counter[FunctionId] = Counter()
         for graph, table in zip(root_graphs(model), self.root_tables, strict=True):
@@ -76,7 +70,7 @@ class CallGraph:
             i: [c for c in uses if c in self.functions] for i, uses in self.uses.items()
         }
         self.callees_first = self._sorted()
-        self.depth = self._depth()
+        self._require_shallow()
 
     def reachable(self, starts: Iterable[FunctionId]) -> set[FunctionId]:
         """The functions among `starts`, and all that those call."""
@@ -100,16 +94,6 @@ class CallGraph:
         """All that nodes refer to, apart from the local functions."""
         return set(self.root_uses).union(*self.uses.values()) - self.functions.keys()
 
-    @contextmanager
-    def room_to_recurse(self) -> Iterator[None]:
-        """Passes recurse along calls, and the deepest chain allowed needs more than the default."""
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + 20 * self.depth if self.depth > 10 else limit)
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
-
     def _sorted(self) -> list[FunctionId]:
         try:
             return list(TopologicalSorter(self.callees).static_order())
@@ -119,7 +103,7 @@ class CallGraph:
                 f"Functions call each other in a cycle: {cycle}. ONNX allows no recursion."
             ) from None
 
-    def _depth(self) -> int:
+    def _require_shallow(self) -> None:
         depths: dict[FunctionId, int] = {}
         for id_ in self.callees_first:
             depths[id_] = 1 + max((depths[callee] for callee in self.callees[id_]), default=0)
@@ -128,7 +112,6 @@ class CallGraph:
                     f"Calls nest more than {MAX_CALL_DEPTH} deep below the function "
                     f"{display_name(id_)!r}, which is more than ONNX allows."
                 )
-        return max(depths.values(), default=0)
 
 
 def calls_with_graph_arguments(model: ModelProto) -> list[NodeProto]:

@@ -4,10 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper
+from onnx import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    ValueInfoProto,
+    helper,
+)
 
-from onnxlink.graph.columns import Census
-from onnxlink.graph.prune import remove_where
+from onnxlink.fast import Census
+from onnxlink.graph.edit import remove_where
 from onnxlink.graph.walk import initializer_names, model_nodes
 
 Versions = dict[str, int]
@@ -72,3 +80,10 @@ def set_ir_version(model: ModelProto, version: int) -> None:
         weights = set(initializer_names(model.graph))
         remove_where(model.graph.input, lambda value: value.name in weights)
     model.ir_version = version
+
+
+def feedable_inputs(model: ModelProto) -> dict[str, ValueInfoProto]:
+    """The inputs, without the weights that IR 3 lists among them."""
+    is_old = model.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS
+    weights = set(initializer_names(model.graph)) if is_old else set()
+    return {value.name: value for value in model.graph.input[:] if value.name not in weights}

@@ -7,7 +7,7 @@ from itertools import count, filterfalse
 
 from onnx import FunctionProto, GraphProto
 
-from onnxlink.graph.columns import Census
+from onnxlink.fast import Census
 
 
 class Names:

@@ -7,6 +7,7 @@ from typing import Any
 
 from onnx import GraphProto, SparseTensorProto, TensorProto, TensorShapeProto, TypeProto, helper
 
+from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import all_graphs, declarations
 
 Dimension = TensorShapeProto.Dimension
@@ -74,12 +75,6 @@ def with_element(type_: TypeProto, element_type: int) -> TypeProto:
     changed = copy_of(type_)
     changed.tensor_type.elem_type = element_type
     return changed
-
-
-def copy_of(type_: TypeProto) -> TypeProto:
-    copy = TypeProto()
-    copy.CopyFrom(type_)
-    return copy
 
 
 def type_of_tensor(tensor: TensorProto | SparseTensorProto) -> TypeProto:

@@ -21,6 +21,8 @@ from onnx import (
     ValueInfoProto,
 )
 
+from onnxlink.fast import Census
+
 _attributes_of = attrgetter("attribute")
 
 GRAPH_TYPES = frozenset({AttributeProto.GRAPH, AttributeProto.GRAPHS})
@@ -166,3 +168,19 @@ def describe_node(node: NodeProto) -> str:
     if node.name:
         return f"node {node.name!r} ({node.op_type})"
     return f"the {node.op_type} node that makes {next(filter(None, node.output), '')!r}"
+
+
+def constant_tensor(node: NodeProto) -> TensorProto | None:
+    """The tensor of a Constant node that has one."""
+    if node.op_type != "Constant" or node.domain or len(node.output) != 1:
+        return None
+    return next((a.t for a in node.attribute[:] if a.name == "value" and a.HasField("t")), None)
+
+
+def by_name(values: Iterable[ValueInfoProto]) -> dict[str, ValueInfoProto]:
+    return {value.name: value for value in values}
+
+
+def node_count(model: ModelProto) -> int:
+    """The nodes of the graph, its subgraphs and the functions."""
+    return Census(model.graph).node_count + sum(Census(f).node_count for f in model.functions)

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from onnx import DeviceConfigurationProto, GraphProto, ModelProto, TensorProto
 
-from onnxlink._errors import warn
 from onnxlink._report import Rename, Report
+from onnxlink.analysis import schemas
+from onnxlink.analysis.equality import are_equal
+from onnxlink.graph.edit import remove_initializers
 from onnxlink.graph.imports import (
     ANY_DEFAULT_OPSET,
     Versions,
@@ -19,15 +21,12 @@ from onnxlink.graph.imports import (
 )
 from onnxlink.graph.metadata import Metadata
 from onnxlink.graph.names import Names
-from onnxlink.graph.prune import remove_initializers
 from onnxlink.graph.walk import initializer_names, model_nodes
-from onnxlink.linking.equality import are_equal
 from onnxlink.linking.functions import gather_functions
+from onnxlink.linking.versions import reconcile
 from onnxlink.linking.wiring import Piece
-from onnxlink.opsets import schemas
-from onnxlink.opsets.target import Movable, reconcile
+from onnxlink.storage.encoding import unknown_fields
 from onnxlink.storage.skeleton import Skeleton
-from onnxlink.storage.wire import unknown_fields
 
 
 class Assembly:
@@ -89,8 +88,7 @@ class Assembly:
             self.report.dropped.append(f"the default of {name}, on which its readers disagree")
 
     def _reconcile(self, pieces: Sequence[Piece], pinned: Versions, at_least: int) -> None:
-        parts = [Movable(piece.name, piece.skeleton) for piece in pieces]
-        agreed = reconcile(parts, self.report, pinned, at_least)
+        agreed = reconcile(pieces, self.report, pinned, at_least)
         versions = _imports(pieces, agreed)
         if "" in versions and "" not in agreed:
             versions[""] = max(versions[""], at_least)
@@ -141,7 +139,9 @@ def _prepare(piece: Piece, report: Report) -> None:
     if model.training_info:
         del model.training_info[:]
         report.dropped.append(f"the training_info of {piece.name}")
-        warn(f"Dropped the training_info of {piece.name}: it does not describe the linked model.")
+        report.warnings.append(
+            f"Dropped the training_info of {piece.name}: it does not describe the linked model."
+        )
 
 
 def _imports(pieces: Sequence[Piece], agreed: Versions) -> Versions:

@@ -8,8 +8,8 @@ from typing import Any
 from onnx import GraphProto, TensorProto, ValueInfoProto, helper
 
 from onnxlink.graph import types
-from onnxlink.graph.prune import remove_where
-from onnxlink.linking.dedupe import constant_tensor
+from onnxlink.graph.edit import remove_where
+from onnxlink.graph.walk import constant_tensor
 from onnxlink.linking.naming import Naming
 from onnxlink.linking.wiring import Piece
 from onnxlink.storage.weights import stub_key

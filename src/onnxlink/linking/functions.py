@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from onnx import FunctionProto, GraphProto
 
 from onnxlink._report import Rename, Report
+from onnxlink.analysis.equality import are_equal
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name, function_id
 from onnxlink.graph.imports import set_versions, versions_of
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import all_nodes, tensors
-from onnxlink.linking.equality import are_equal
 from onnxlink.linking.wiring import Piece
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import stub_key

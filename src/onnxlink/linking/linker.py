@@ -12,9 +12,9 @@ from onnx import TypeProto, ValueInfoProto, helper
 from onnxlink._errors import LinkError
 from onnxlink._report import Report, Wire
 from onnxlink.graph import types
+from onnxlink.graph.edit import remove_initializers, remove_where
 from onnxlink.graph.imports import Versions
 from onnxlink.graph.metadata import Metadata
-from onnxlink.graph.prune import remove_initializers, remove_where
 from onnxlink.linking.assembly import Assembly, joined_doc_strings
 from onnxlink.linking.dimensions import Dimensions
 from onnxlink.linking.naming import KeptNaming, Naming

@@ -8,14 +8,14 @@ from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from onnxlink._report import Report, Wire
 from onnxlink.graph import types
+from onnxlink.graph.edit import remove_initializers
 from onnxlink.graph.imports import Versions
 from onnxlink.graph.names import Names
-from onnxlink.graph.prune import remove_initializers
 from onnxlink.linking import bodies
 from onnxlink.linking.assembly import Assembly
-from onnxlink.linking.cut import cut_to
 from onnxlink.linking.loop_plan import LoopPlan
 from onnxlink.linking.naming import Naming
+from onnxlink.linking.pruning import cut_to
 from onnxlink.linking.wiring import Piece, by_name
 from onnxlink.storage.skeleton import Skeleton
 

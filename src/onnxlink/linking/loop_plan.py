@@ -8,9 +8,9 @@ from numbers import Integral
 
 from onnx import GraphProto, TensorProto, ValueInfoProto
 
+from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError, about, suggestion
 from onnxlink.graph import types
-from onnxlink.linking import patterns
 from onnxlink.linking.wiring import by_name, require_fit
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from onnx import NodeProto
 
-from onnxlink.graph.columns import Census
+from onnxlink.fast import Census
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import each_local, rename
 from onnxlink.linking.wiring import Piece

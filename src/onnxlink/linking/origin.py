@@ -27,7 +27,7 @@ class Given:
 
 
 @dataclass(frozen=True)
-class Rewritten:
+class Transformed:
     """Inlined or converted, so it computes what its source does."""
 
     source: Artifact
@@ -60,4 +60,4 @@ class Looped:
     plan: LoopPlan
 
 
-Origin = Given | Rewritten | Wired | Switched | Looped
+Origin = Given | Transformed | Wired | Switched | Looped

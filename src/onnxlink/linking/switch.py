@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable
 from onnx import TensorProto, TypeProto, ValueInfoProto, helper
 
 from onnxlink._errors import LinkError
+from onnxlink._patterns import select
 from onnxlink._report import Report
 from onnxlink.graph import types
+from onnxlink.graph.edit import remove_initializers
 from onnxlink.graph.imports import Versions
 from onnxlink.graph.names import Names
-from onnxlink.graph.prune import remove_initializers
 from onnxlink.graph.walk import used_names
 from onnxlink.linking import bodies
 from onnxlink.linking.assembly import Assembly
 from onnxlink.linking.naming import Naming
-from onnxlink.linking.patterns import select
 from onnxlink.linking.wiring import Piece, by_name
 from onnxlink.storage.skeleton import Skeleton
 

@@ -9,10 +9,10 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
 from onnx.shape_inference import InferenceError
 
+from onnxlink._errors import Inexact
+from onnxlink.analysis.facts import Facts
 from onnxlink.graph.binding import substitute_attributes
 from onnxlink.graph.walk import GRAPH_TYPES
-from onnxlink.opsets.refusal import Inexact
-from onnxlink.opsets.scope import Scope
 
 _BUILDER_FAILURES = (ValueError, RuntimeError, IndexError, InferenceError)
 
@@ -22,11 +22,11 @@ _FIRST_SOUND_RELEASE = {"Attention": (1, 23), "RMSNormalization": (1, 19)}
 _INSTALLED = tuple(int(number) for number in re.findall(r"\d+", onnx.__version__)[:2])
 
 
-def with_all_attributes(node: NodeProto, schema: OpSchema, scope: Scope) -> NodeProto:
+def with_all_attributes(node: NodeProto, schema: OpSchema, facts: Facts) -> NodeProto:
     """A bare copy of `node` with references resolved and the schema's defaults filled in."""
 
     def lookup(name: str) -> AttributeProto | None:
-        value = scope.attribute(name)
+        value = facts.attribute(name)
         if value is not None and value.type in GRAPH_TYPES:
             raise Inexact("its graph is an argument of the function that it is in")
         return value
@@ -37,7 +37,7 @@ def with_all_attributes(node: NodeProto, schema: OpSchema, scope: Scope) -> Node
     for name, definition in sorted(schema.attributes.items()):
         if name not in given and definition.default_value.type:
             bare.attribute.append(definition.default_value)
-    bare.input.extend(name if scope.is_given(name) else "" for name in node.input[:])
+    bare.input.extend(name if facts.is_given(name) else "" for name in node.input[:])
     bare.output.extend(node.output[:])
     return bare
 
@@ -47,12 +47,12 @@ def is_typed(schema: OpSchema) -> bool:
     return bool(schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
-def declines_references(node: NodeProto, schema: OpSchema, scope: Scope) -> bool:
+def declines_references(node: NodeProto, schema: OpSchema, facts: Facts) -> bool:
     """Whether the schema says that no one body suits every value of the node's references."""
     if not is_typed(schema) or not any(a.ref_attr_name for a in node.attribute[:]):
         return False
     try:
-        schema_body(node, schema, [scope.shaped_type_of(n) if n else None for n in node.input], 0)
+        schema_body(node, schema, [facts.shaped_type_of(n) if n else None for n in node.input], 0)
     except Inexact:
         return True
     return False

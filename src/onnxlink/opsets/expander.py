@@ -8,19 +8,20 @@ from functools import partial
 from onnx import FunctionProto, GraphProto, NodeProto
 from onnx.defs import OpSchema
 
+from onnxlink._errors import Inexact
+from onnxlink.analysis.call_site import CallSite, Variants
+from onnxlink.analysis.facts import Facts
 from onnxlink.graph.binding import Body, localize
 from onnxlink.graph.imports import versions_of
+from onnxlink.graph.index import Index
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
-from onnxlink.graph.prune import keep_only, needed_names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import free_names, subgraphs
 from onnxlink.opsets import bodies
-from onnxlink.opsets.call_site import CallSite, Variants
 from onnxlink.opsets.place import Place
-from onnxlink.opsets.refusal import ConversionError, Inexact
+from onnxlink.opsets.refusal import ConversionError
 from onnxlink.opsets.rewrite import require
-from onnxlink.opsets.scope import Scope
 
 # No schema body has a name that starts so, which keeps the caller's names apart from the body's.
 # Some schemas parse the names that they are given, so these must be identifiers.
@@ -35,12 +36,12 @@ class Expander:
         self._bodies: Variants[Body] = Variants()
 
     def expand(self, node: NodeProto, schema: OpSchema, place: Place) -> list[NodeProto]:
-        scope = place.scope
-        call = bodies.with_all_attributes(node, schema, scope)
+        facts = place.facts
+        call = bodies.with_all_attributes(node, schema, facts)
         captured = [*dict.fromkeys(n for graph in subgraphs(call) for n in free_names(graph))]
         arguments = {f"{_CALLERS}{i}": name for i, name in enumerate(call.input[:] + captured)}
         formals = list(arguments)
-        site = CallSite(call, arguments, (), scope)
+        site = CallSite(call, arguments, (), facts)
         # From here on the call has only its shape, so that equal calls compare equal.
         call.input[:] = [f if arguments[f] else "" for f in formals[: len(call.input)]]
         call.output[:] = [name and f"{_CALLERS}out{i}" for i, name in enumerate(call.output[:])]
@@ -49,7 +50,7 @@ class Expander:
         for graph in subgraphs(call):
             localize(graph, free, lambda _: names.fresh(f"{_CALLERS}local"))
 
-        key = call.SerializeToString(), scope.versions[node.domain], tuple(place.targets.items())
+        key = call.SerializeToString(), facts.versions[node.domain], tuple(place.targets.items())
         body = self._bodies.get(key, site, partial(self._build, call, schema, formals, site, place))
         label = place.labels().claim(node.name or node.op_type)
         placed = body.place(label, [*arguments.values(), *filter(None, node.output)])
@@ -64,18 +65,18 @@ class Expander:
         function = bodies.schema_body(call, schema, input_types, place.targets[schema.domain])
         graph = _bound(function, call)
         outputs = [value.name for value in graph.output]
-        versions = place.scope.versions | versions_of(function)
+        versions = place.facts.versions | versions_of(function)
         if subgraphs(call):
             # The body now holds nodes of the caller's, and its own few are the same later on.
-            own = place.scope.versions.get("", versions[""])
+            own = place.facts.versions.get("", versions[""])
             require(own >= versions[""], f"its body needs opset {versions['']} around its graph")
             versions[""] = own
         if place.targets.setdefault("", versions[""]) < versions[""]:
-            keep_only(graph, needed_names(graph, outputs))  # a dead node might not convert
-        scope = Scope(graph, versions, place.scope.context, site)
-        if fault := scope.type_fault():
+            Index(graph).remove_dead()  # a dead node might not convert
+        facts = Facts(graph, versions, place.facts.context, site)
+        if fault := facts.type_fault():
             raise Inexact(f"the body that onnx has for it does not fit its types ({fault})")
-        inner = Place.root(scope, place.targets, schema.name)
+        inner = Place.root(facts, place.targets, schema.name)
         try:
             self._rewrite_graph(graph, inner)
         except ConversionError as error:

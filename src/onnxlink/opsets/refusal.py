@@ -1,12 +1,8 @@
-"""The ways in which a conversion says no."""
+"""A refused conversion."""
 
 from __future__ import annotations
 
 from onnxlink._errors import LinkError
-
-
-class Inexact(Exception):  # noqa: N818
-    """A node has no exact form at the target. The message is the reason, as a clause."""
 
 
 class ConversionError(LinkError):

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, NodeProto, helper
 
+from onnxlink._errors import Inexact
+from onnxlink.analysis.surroundings import Array
 from onnxlink.graph import types
-from onnxlink.graph.binding import copy_node
+from onnxlink.graph.edit import copy_of, remove_where
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
-from onnxlink.graph.prune import remove_where
-from onnxlink.opsets.facts import Array
 from onnxlink.opsets.place import Place
-from onnxlink.opsets.refusal import Inexact
 
 
 def require(condition: object, reason: str) -> None:
@@ -33,9 +32,9 @@ class Rewrite:
     """
 
     def __init__(self, node: NodeProto, place: Place) -> None:
-        self.original, self.node = node, copy_node(node)
-        self.place, self.scope = place, place.scope
-        self.version = place.scope.versions[node.domain]
+        self.original, self.node = node, copy_of(node)
+        self.place, self.facts = place, place.facts
+        self.version = place.facts.versions[node.domain]
         self.target = place.targets[node.domain]
         self.is_restructured = False
         self.is_removed = False
@@ -46,7 +45,7 @@ class Rewrite:
 
     def get(self, name: str, default: Any = None) -> Any:
         for written in self.node.attribute[:]:
-            if written.name == name and (attribute := self.scope.resolved(written)) is not None:
+            if written.name == name and (attribute := self.facts.resolved(written)) is not None:
                 value = helper.get_attribute_value(attribute)
                 return value.decode(errors="replace") if isinstance(value, bytes) else value
         return default
@@ -75,12 +74,12 @@ class Rewrite:
     def input(self, index: int) -> str:
         """The name of an input, or "" if it is omitted."""
         name = self.node.input[index] if index < len(self.node.input) else ""
-        return name if self.scope.is_given(name) else ""
+        return name if self.facts.is_given(name) else ""
 
     def set_input(self, index: int, name: str) -> None:
         inputs = self.node.input[:] + [""] * (index + 1 - len(self.node.input))
         if inputs[index] not in ("", name):
-            self.scope.release(inputs[index])
+            self.place.released.add(inputs[index])
         inputs[index] = name
         self._set_inputs(inputs)
 
@@ -89,12 +88,12 @@ class Rewrite:
             self.set_input(index, "")
 
     def uses_output(self, index: int) -> bool:
-        return index < len(self.node.output) and self.scope.is_read(self.node.output[index])
+        return index < len(self.node.output) and self.facts.is_read(self.node.output[index])
 
     def constant(self, index: int) -> Array | None:
         if not (name := self.input(index)):
             return None
-        value = self.scope.constant(name)
+        value = self.facts.constant(name)
         if value is None and 0 in (self.shape(index) or ()):
             return np.zeros(0, self.dtype(index))
         return value
@@ -106,7 +105,7 @@ class Rewrite:
         return value
 
     def dtype(self, index: int) -> np.dtype[Any] | None:
-        element = self.scope.element_type(self.node.input[index])
+        element = self.facts.element_type(self.node.input[index])
         return helper.tensor_dtype_to_np_dtype(element) if element else None
 
     def known_dtype(self, index: int) -> np.dtype[Any]:
@@ -115,7 +114,7 @@ class Rewrite:
         return dtype
 
     def shape(self, index: int) -> types.Shape | None:
-        type_ = self.scope.shaped_type_of(self.node.input[index])
+        type_ = self.facts.shaped_type_of(self.node.input[index])
         return None if type_ is None else types.shape_of(type_)
 
     def known_shape(self, index: int) -> types.Shape:
@@ -158,7 +157,7 @@ class Rewrite:
     def become(self, op_type: str, *inputs: str, **attributes: Any) -> None:
         """Make this node another one, with the same outputs."""
         for name in set(self.node.input) - {"", *inputs}:
-            self.scope.release(name)
+            self.place.released.add(name)
         self.rename(op_type)
         self._set_inputs(list(inputs))
         del self.node.attribute[:]

@@ -8,12 +8,14 @@ from functools import cache, partial
 from onnx import NodeProto, helper
 from onnx.defs import OpSchema
 
+from onnxlink._errors import Inexact
+from onnxlink.analysis import schemas
+from onnxlink.analysis.facts import Facts
+from onnxlink.analysis.ties import parameters_of
 from onnxlink.graph import types
-from onnxlink.opsets import schemas, steps
-from onnxlink.opsets.refusal import Inexact, opset_name
+from onnxlink.opsets import steps
+from onnxlink.opsets.refusal import opset_name
 from onnxlink.opsets.rewrite import Rewrite, Rule, require
-from onnxlink.opsets.scope import Scope
-from onnxlink.opsets.ties import parameters_of
 
 # onnxruntime defines these in the default domain, the same at every opset.
 _RUNTIME_OPERATORS = ("LayerNormalization", "SimplifiedLayerNormalization")
@@ -115,13 +117,13 @@ def _brief(value: object) -> str:
     return repr(value) if isinstance(value, int | float | str | list) else "..."
 
 
-def require_conformance(node: NodeProto, schema: OpSchema, scope: Scope) -> None:
+def require_conformance(node: NodeProto, schema: OpSchema, facts: Facts) -> None:
     """Refuse types that `schema` does not take. A type that cannot be known is trusted."""
     require(len(node.input) >= schema.min_input, f"it needs {schema.min_input} inputs there")
     bound: dict[str, str] = {}
     for name, parameter in parameters_of(node, schema):
-        type_ = scope.type_of(name)
-        if type_ is None and (element := scope.element_type(name)):
+        type_ = facts.type_of(name)
+        if type_ is None and (element := facts.element_type(name)):
             type_ = helper.make_tensor_type_proto(element, None)
         if type_ is None or types.tensor_part(type_) is None:
             continue

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable
 from io import FileIO
 
-from onnxlink.storage.layout import Piece
+from onnxlink.storage.layout import Chunk
 from onnxlink.storage.weights import DiskWeight
 
 _KERNEL_STEP = 64 * 2**20  # short enough for a lively progress bar and a prompt Ctrl-C
@@ -19,12 +19,12 @@ class Copier:
         self._advance = advance
         self._kernel_copies = hasattr(os, "copy_file_range")
 
-    def write(self, pieces: Iterable[Piece], target: FileIO) -> None:
-        for piece in pieces:
-            if isinstance(piece, DiskWeight):
-                self._copy(piece, target)
+    def write(self, chunks: Iterable[Chunk], target: FileIO) -> None:
+        for chunk in chunks:
+            if isinstance(chunk, DiskWeight):
+                self._copy(chunk, target)
             else:
-                self._write_bytes(piece if isinstance(piece, bytes) else piece.raw(), target)
+                self._write_bytes(chunk if isinstance(chunk, bytes) else chunk.raw(), target)
 
     def _write_bytes(self, data: bytes, target: FileIO) -> None:
         rest = memoryview(data)

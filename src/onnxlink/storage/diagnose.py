@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from google.protobuf.message import DecodeError
 
-from onnxlink.storage.wire import MAX_NESTING, TooDeepError, TruncatedError
+from onnxlink.storage.encoding import MAX_NESTING, TooDeepError, TruncatedError
 
 LFS_POINTER = b"version https://git-lfs"
 LFS_ADVICE = "a Git LFS pointer, not the data itself. Run `git lfs pull`."

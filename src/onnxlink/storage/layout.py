@@ -9,25 +9,25 @@ from onnx import ModelProto, TensorProto
 from onnxlink.graph.binding import body_graph
 from onnxlink.graph.walk import all_graphs, all_nodes
 from onnxlink.storage import tokens
+from onnxlink.storage.encoding import MAX_MESSAGE_SIZE, replace_payloads
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import MemoryWeight, Weight, overwrite, set_bytes, stub_key
-from onnxlink.storage.wire import MAX_MESSAGE_SIZE, replace_payloads
 
-Piece = bytes | Weight
+Chunk = bytes | Weight
 
 # A runtime can map a tensor that starts on a page. Windows maps in steps of 64 KiB, which is
 # worth the padding only for tensors that dwarf it.
 _PAGE, _WINDOWS_PAGE, _WORTH_WINDOWS_PAGE = 4096, 65536, 2**20
 
 
-def length(piece: Piece) -> int:
-    return len(piece) if isinstance(piece, bytes) else piece.size
+def length(chunk: Chunk) -> int:
+    return len(chunk) if isinstance(chunk, bytes) else chunk.size
 
 
 @dataclass
 class Layout:
-    model: list[Piece]
-    data: list[Piece]
+    model: list[Chunk]
+    data: list[Chunk]
 
     @property
     def fits(self) -> bool:
@@ -63,7 +63,7 @@ def _loadable_anywhere(model: ModelProto) -> set[str | None]:
 def _lay_out(skeleton: Skeleton, location: str, moved: set[str] | set[str | None]) -> Layout:
     skeleton = skeleton.copy()
     inside: list[Weight] = []
-    data: list[Piece] = []
+    data: list[Chunk] = []
     offsets: dict[str | None, int] = {}  # a body inlined twice has one weight in two places
     end = 0
     for stub, weight in skeleton.stubs():
@@ -94,7 +94,7 @@ def _point_at(tensor: TensorProto, location: str, offset: int, size: int) -> Non
         tensor.external_data.add(key=key, value=str(value))
 
 
-def _spliced(proto: ModelProto, weights: list[Weight]) -> list[Piece]:
+def _spliced(proto: ModelProto, weights: list[Weight]) -> list[Chunk]:
     """The serialized model, with each token replaced by the weight it numbers."""
     data = proto.SerializeToString()
     if not weights:

@@ -11,6 +11,7 @@ from onnx import ModelProto, TensorProto
 from onnxlink._errors import LinkError, about
 from onnxlink.graph.walk import tensors
 from onnxlink.storage import diagnose, text, tokens
+from onnxlink.storage.encoding import BYTE_FIELDS, copy_without, replace_payloads
 from onnxlink.storage.files import SourceFile, find_data_file
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import (
@@ -25,7 +26,6 @@ from onnxlink.storage.weights import (
     nominal_size,
     raw_size,
 )
-from onnxlink.storage.wire import BYTE_FIELDS, copy_without, replace_payloads
 
 _WINDOW = 16 * 1024
 
@@ -77,7 +77,7 @@ def _parse(file: SourceFile, stream: FileIO) -> ModelProto:
         _require_readable_depth(proto)
     else:
         try:
-            pieces = replace_payloads(
+            chunks = replace_payloads(
                 window.read,
                 0,
                 file.size,
@@ -86,7 +86,7 @@ def _parse(file: SourceFile, stream: FileIO) -> ModelProto:
                 replace=lambda start, end: tokens.make(start, end - start),
                 length=len,
             )
-            proto = ModelProto.FromString(b"".join(pieces))
+            proto = ModelProto.FromString(b"".join(chunks))
         except DecodeError as error:
             raise LinkError(diagnose.explain(error, head)) from None
     if not proto.HasField("graph"):
@@ -161,7 +161,7 @@ class _Loader:
             read = [self._file.read(*tokens.numbers(tokens.MARK + r)) + r[tail:] for r in runs]
             return b"".join([first, *read])
 
-        pieces: list[bytes] = replace_payloads(
+        chunks: list[bytes] = replace_payloads(
             lambda offset, size: data[offset : offset + size],
             0,
             len(data),
@@ -170,7 +170,7 @@ class _Loader:
             replace=fill,
             length=len,
         )
-        return b"".join(pieces)
+        return b"".join(chunks)
 
     def _external(self, tensor: TensorProto) -> DiskWeight:
         entries = external_entries(tensor)

@@ -8,6 +8,7 @@ from typing import Any
 from onnx import GraphProto, ModelProto, TensorProto
 
 from onnxlink.graph.walk import tensors
+from onnxlink.storage.encoding import TENSOR_HOLDERS, copy_without
 from onnxlink.storage.files import SourceFile
 from onnxlink.storage.weights import (
     LARGE,
@@ -19,7 +20,6 @@ from onnxlink.storage.weights import (
     nominal_size,
     stub_key,
 )
-from onnxlink.storage.wire import TENSOR_HOLDERS, copy_without
 
 
 @dataclass

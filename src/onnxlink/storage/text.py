@@ -9,8 +9,8 @@ from typing import Any
 from onnx import ModelProto, TensorProto, numpy_helper, serialization
 
 from onnxlink._errors import LinkError
+from onnxlink.storage.encoding import unknown_fields
 from onnxlink.storage.weights import VALUE_FIELDS
-from onnxlink.storage.wire import unknown_fields
 
 
 def text_format(path: Path) -> str | None:

@@ -15,8 +15,8 @@ from functools import cache
 from onnx import TensorProto, helper, numpy_helper
 
 from onnxlink._errors import LinkError
+from onnxlink.storage.encoding import SIZED, copy_without, varint
 from onnxlink.storage.files import SourceFile
-from onnxlink.storage.wire import SIZED, copy_without, varint
 
 # Smaller tensors stay in the graph, because shape inference reads axes and shapes from them.
 LARGE = 1024

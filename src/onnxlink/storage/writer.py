@@ -20,7 +20,7 @@ from onnxlink._errors import LinkError, about
 from onnxlink._text import readable_size
 from onnxlink.storage import layout, reader, text
 from onnxlink.storage.copier import Copier
-from onnxlink.storage.layout import Layout, Piece
+from onnxlink.storage.layout import Chunk, Layout
 from onnxlink.storage.skeleton import Skeleton
 
 Progress = Callable[[int, int], None]  # bytes done, bytes in all
@@ -138,11 +138,11 @@ def _commit(
         if progress is not None:
             progress(done, total)
 
-    def fill(temporary: Path, pieces: list[Piece]) -> None:
+    def fill(temporary: Path, chunks: list[Chunk]) -> None:
         with FileIO(temporary, "x") as stream:
             if path.exists():  # a private model stays private
                 temporary.chmod(stat.S_IMODE(path.stat().st_mode))
-            copier.write(pieces, stream)
+            copier.write(chunks, stream)
 
     copier = Copier(advance)
     with _temporary(path) as new_model, _temporary(path) as new_data:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from onnx import NodeProto, numpy_helper
 
-from onnxlink.graph.walk import all_graphs, model_nodes
-from onnxlink.linking.dedupe import constant_tensor
+from onnxlink.graph.walk import all_graphs, constant_tensor, model_nodes
 from onnxlink.storage.skeleton import Skeleton
 
 _RANDOM_OPERATORS = frozenset(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto, helper, numpy_helper
 
-from onnxlink.linking.origin import Artifact, Looped, Rewritten, Switched, Wired
+from onnxlink.linking.origin import Artifact, Looped, Switched, Transformed, Wired
 from onnxlink.linking.wiring import End, Feed
 from onnxlink.verifying.inputs import STYLES, Generator
 from onnxlink.verifying.runtime import CannotRun, Runtime, Values
@@ -26,7 +26,7 @@ class Replay:
         origin = model.origin
         if inner:
             return self._runtime.run(model, label, feeds, inner)
-        if isinstance(origin, Rewritten):
+        if isinstance(origin, Transformed):
             return self.outputs(origin.source, label, feeds)
         if isinstance(origin, Wired):
             values = self.parts(origin, feeds)

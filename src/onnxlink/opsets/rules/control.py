@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from onnx import helper, numpy_helper
 
+from onnxlink._errors import Inexact
 from onnxlink.graph import types
-from onnxlink.graph.binding import copy_node
+from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import subgraphs
-from onnxlink.opsets.refusal import Inexact
 from onnxlink.opsets.rewrite import Rewrite, require
 
 
@@ -16,7 +16,7 @@ def if_down_11(node: Rewrite) -> None:
     """Both branches had to give the same shapes."""
     if len(subgraphs(node.original)) != 2 or node.place.is_replacement:
         return
-    first, second = (node.scope.inner(node.original, position) for position in (0, 1))
+    first, second = (node.facts.inner(node.original, position) for position in (0, 1))
     for one, other in zip(first.graph.output, second.graph.output, strict=False):
         a, b = first.shaped_type_of(one.name), second.shaped_type_of(other.name)
         differ = a is not None and b is not None and types.shape_conflict(a, b)
@@ -29,7 +29,7 @@ def scan_up_9(node: Rewrite) -> None:
     del node.node.input[0]
     if directions := node.pop("directions"):
         node.set(scan_input_directions=directions)
-    inner = copy_node(node.node)
+    inner = copy_of(node.node)
     inner.name = node.fresh("Scan")
     inner.input[:] = [node.fresh("input") for _ in inner.input]
     inner.output[:] = [node.fresh("output") for _ in inner.output]
@@ -69,6 +69,6 @@ def get_element_down_18(node: Rewrite) -> None:
 
 
 def _takes_an_optional(node: Rewrite) -> bool:
-    if (type_ := node.scope.type_of(node.input(0))) is None:
+    if (type_ := node.facts.type_of(node.input(0))) is None:
         raise Inexact(f"the type of {node.input(0)!r} is not known")
     return type_.HasField("optional_type")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxlink.opsets.facts import Array
-from onnxlink.opsets.refusal import Inexact
+from onnxlink._errors import Inexact
+from onnxlink.analysis.surroundings import Array
 from onnxlink.opsets.rewrite import Rewrite, require
 
 _LISTS = {"float32": "float", "int64": "int64", "object": "string"}
@@ -59,6 +59,6 @@ def tensor_attribute(node: Rewrite, name: str) -> Array | None:
     """Take a tensor attribute off the node."""
     if (tensor := node.pop(name)) is None:
         return None
-    if (values := node.scope.array_of(tensor)) is None:
+    if (values := node.facts.array_of(tensor)) is None:
         raise Inexact(f"its {name} cannot be read")
     return values

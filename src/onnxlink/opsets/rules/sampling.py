@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxlink.opsets.facts import Array
-from onnxlink.opsets.refusal import Inexact
+from onnxlink._errors import Inexact
+from onnxlink.analysis.surroundings import Array
 from onnxlink.opsets.rewrite import Rewrite, require
 from onnxlink.opsets.rules.common import spread_over_axes
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from onnxlink.opsets.folding import constant_value
-from onnxlink.opsets.refusal import Inexact
+from onnxlink._errors import Inexact
+from onnxlink.analysis.folding import constant_value
 from onnxlink.opsets.rewrite import Rewrite, exact_float, require
 from onnxlink.opsets.rules.common import inputs_to_attributes, spread_over_axes
 
@@ -119,7 +119,7 @@ def constant_down(node: Rewrite) -> None:
     names = {attribute.name for attribute in node.node.attribute}
     if names == {"value"} or (names == {"sparse_value"} and node.version >= 11):
         return
-    value = constant_value(node.node, node.scope)
+    value = constant_value(node.node, node.facts)
     if value is None:
         raise Inexact("its value cannot be read")
     del node.node.attribute[:]
@@ -130,7 +130,7 @@ def constant_down_9(node: Rewrite) -> None:
     """A Constant held only floating-point numbers. An initializer holds anything."""
     if node.get("value").data_type in (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE):
         return
-    value = constant_value(node.node, node.scope)
+    value = constant_value(node.node, node.facts)
     if value is None or value.dtype.kind not in "biuOc":
         raise Inexact("its element type does not exist there")
     node.become_stored(value)

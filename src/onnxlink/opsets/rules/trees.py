@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from onnxlink.opsets.facts import Array
+from onnxlink.analysis.surroundings import Array
 from onnxlink.opsets.rewrite import Rewrite, require
 from onnxlink.opsets.rules.labels import tensor_attribute
 
@@ -80,7 +80,7 @@ def classifier_up_5(node: Rewrite) -> None:
 
 def _numbers(node: Rewrite, name: str) -> Array:
     tensor = node.get(f"{name}_as_tensor")
-    values = None if tensor is None else node.scope.array_of(tensor)
+    values = None if tensor is None else node.facts.array_of(tensor)
     return np.asarray(node.get(name, []) if values is None else values, np.float64)
 
 

@@ -1,0 +1,120 @@
+"""The values of small computed constants, such as the axes and pads that exporters assemble."""
+
+from __future__ import annotations
+
+import math
+from typing import Protocol
+
+import numpy as np
+from onnx import AttributeProto, NodeProto, SparseTensorProto, TensorProto, helper
+
+from onnxlink.analysis.surroundings import Array, Surroundings
+from onnxlink.graph import types
+from onnxlink.graph.binding import substitute_attributes
+from onnxlink.graph.edit import copy_of
+from onnxlink.graph.imports import Versions
+
+_FOLDABLE = frozenset(
+    "Abs Add Cast Concat ConstantOfShape Gather Max Min Mul Neg Range Reshape Slice Squeeze Sub "
+    "Transpose Unsqueeze Equal Less Greater Not Where".split()
+)
+_MOST_VALUES = 1024
+_LITERAL_TYPES = {"value_int": "int64", "value_float": "float32", "value_string": "object"}
+
+
+class Known(Surroundings, Protocol):
+    """What folding needs to know of the graph that a node is in."""
+
+    versions: Versions
+
+    def resolved(self, attribute: AttributeProto) -> AttributeProto | None: ...
+
+    def array_of(self, tensor: TensorProto) -> Array | None: ...
+
+
+def constant_value(node: NodeProto, known: Known) -> Array | None:
+    """The value of a Constant node."""
+    for written in node.attribute[:]:
+        if (attribute := known.resolved(written)) is None:
+            continue
+        if written.name == "value":
+            return known.array_of(attribute.t)
+        if written.name == "sparse_value":
+            return _dense(attribute.sparse_tensor, known)
+        if dtype := _LITERAL_TYPES.get(written.name.removesuffix("s")):
+            return np.array(helper.get_attribute_value(attribute), dtype)
+    return None
+
+
+def _dense(sparse: SparseTensorProto, known: Known) -> Array | None:
+    values, indices = known.array_of(sparse.values), known.array_of(sparse.indices)
+    if values is None or indices is None:
+        return None
+    dense = np.full(sparse.dims[:], "" if values.dtype == object else 0, values.dtype)
+    if indices.ndim == 1:
+        dense.flat[indices] = values
+    else:
+        dense[tuple(indices.T)] = values
+    return dense
+
+
+def fold(node: NodeProto, known: Known) -> Array | None:
+    """The node's output, if that is the same in every run."""
+    if node.domain or not node.input or "" not in known.versions:
+        return None
+    if node.op_type == "Identity":
+        return known.constant(node.input[0])
+    if node.op_type == "CastLike":
+        like = known.type_of(node.input[1])
+        if like is None:
+            return None
+        node = helper.make_node("Cast", node.input[:1], node.output, to=like.tensor_type.elem_type)
+    if node.op_type not in _FOLDABLE and node.op_type not in ("Shape", "Size"):
+        return None
+    node = copy_of(node)
+    substitute_attributes(node, known.attribute)
+    if node.op_type in ("Shape", "Size"):
+        return _from_shape(node, known)
+    feeds = {}
+    for name in filter(None, node.input):
+        value = known.constant(name)
+        if value is None or value.size > _MOST_VALUES or value.dtype.kind not in "biuf":
+            return None
+        feeds[name] = value
+    return None if _may_be_huge(node, feeds) else _evaluate(node, feeds, known.versions[""])
+
+
+def _from_shape(node: NodeProto, known: Known) -> Array | None:
+    type_ = known.shaped_type_of(node.input[0])
+    shape = None if type_ is None else types.shape_of(type_)
+    if shape is None:
+        return None
+    bounds = {attribute.name: attribute.i for attribute in node.attribute}
+    wanted = shape[bounds.get("start") : bounds.get("end")]
+    sizes = [size for size in wanted if isinstance(size, int)]
+    if len(sizes) < len(wanted):
+        return None
+    return np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)
+
+
+def _may_be_huge(node: NodeProto, feeds: dict[str, Array]) -> bool:
+    numbers = [
+        number for name in filter(None, node.input) for number in feeds[name].ravel().tolist()
+    ]
+    if node.op_type == "Range":
+        return len(numbers) != 3 or abs(numbers[1] - numbers[0]) > _MOST_VALUES * abs(numbers[2])
+    return node.op_type == "ConstantOfShape" and math.prod(numbers) > _MOST_VALUES
+
+
+def _evaluate(node: NodeProto, feeds: dict[str, Array], opset: int) -> Array | None:
+    from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+
+    try:
+        with np.errstate(all="raise"):
+            graph = helper.make_graph(
+                [node], "fold", [], [helper.make_empty_tensor_value_info(node.output[0])]
+            )
+            results = ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)
+    except Exception:  # whatever it cannot compute is simply not a known constant
+        return None
+    return np.asarray(next(iter(results)))

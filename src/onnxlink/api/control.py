@@ -1,0 +1,71 @@
+"""`switch` and `loop`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from onnxlink._patterns import as_list
+from onnxlink._report import Report
+from onnxlink.api.model import Model, Source, artifact_of, finished
+from onnxlink.api.parts import finish_linking, working_copy
+from onnxlink.linking.loop import link_loop
+from onnxlink.linking.loop_plan import plan_loop
+from onnxlink.linking.origin import Artifact, Looped, Switched
+from onnxlink.linking.switch import link_switch
+from onnxlink.linking.wiring import Piece
+from onnxlink.opsets.target import Opset, requested_versions
+
+
+def switch(
+    condition: str,
+    *,
+    then: Source,
+    otherwise: Source,
+    optional: str | Iterable[str] = (),
+    opset: Opset | None = None,
+    verify: bool = False,
+    dedupe: bool = True,
+) -> Model:
+    """One model that runs `then` or `otherwise`, as a new boolean input named `condition` says.
+
+    Inputs and outputs of the same name are one. An output that only one branch makes is empty in
+    the other. Inputs that match a glob in `optional` are empty unless they are fed.
+    """
+    branches = {"then": artifact_of(then), "otherwise": artifact_of(otherwise)}
+    pieces = [Piece(name, working_copy(branch)) for name, branch in branches.items()]
+    report = Report()
+    skeleton = link_switch(condition, pieces, as_list(optional), requested_versions(opset), report)
+    finish_linking(skeleton, list(branches.values()), report, dedupe=dedupe)
+    artifact = Artifact(skeleton, Switched(condition, branches), "switch")
+    return finished(artifact, report, verified=verify)
+
+
+def loop(
+    step: Source,
+    *,
+    carry: Mapping[str, str],
+    count: int | str | None = None,
+    until: str | None = None,
+    index: str | None = None,
+    collect: Mapping[str, str] | None = None,
+    verify: bool = False,
+    opset: Opset | None = None,
+    dedupe: bool = True,
+) -> Model:
+    """One model that runs `step` again and again.
+
+    `carry` maps outputs to the inputs that they feed in the next step, with `*` on both sides.
+    `count` is the most steps, or the name of a new int64 input for that. `until` names a boolean
+    output that ends the loop once it is all true. `index` names an input for the step number.
+    `collect` maps new names to outputs whose values are stacked on a new first axis.
+    """
+    for parameter, value in (("carry", carry), ("collect", collect or {})):
+        if not isinstance(value, Mapping):
+            raise TypeError(f"{parameter} must map names to names, and {value!r} does not.")
+    source = artifact_of(step)
+    piece = Piece("step", working_copy(source))
+    plan = plan_loop(piece.graph, carry, count, until, index, collect or {})
+    report = Report()
+    skeleton = link_loop(piece, plan, requested_versions(opset), report)
+    finish_linking(skeleton, [source], report, dedupe=dedupe)
+    return finished(Artifact(skeleton, Looped(source, plan), "loop"), report, verified=verify)

@@ -1,0 +1,12 @@
+"""The only code that knows nodes as bytes. It takes and gives protos, names and serialized graphs.
+
+Touching a node from Python costs about what onnx's C++ spends on inlining it, so these routes let
+protobuf do the loops. Each has a plain twin in the tests. Import from the package, not its modules.
+"""
+
+from onnxlink.fast.census import Census
+from onnxlink.fast.columns import NodeTable
+from onnxlink.fast.splicing import Replacer, Splicer
+from onnxlink.fast.stamps import Template
+
+__all__ = ["Census", "NodeTable", "Replacer", "Splicer", "Template"]

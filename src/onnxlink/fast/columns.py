@@ -1,0 +1,136 @@
+"""Reading and renaming all the top-level nodes of a graph at once."""
+
+from __future__ import annotations
+
+import secrets
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from google.protobuf.unknown_fields import UnknownFieldSet
+from onnx import FunctionProto, GraphProto
+
+from onnxlink._errors import InvalidModelError
+from onnxlink.fast.views import VIEWS, decoded, joined, kind_of
+
+_Columns, _Ends = VIEWS["Columns"], VIEWS["Ends"]
+
+# Put between nodes, these mark where one node's entries end in a column. None reaches a result.
+_TEXT_END = "\0" + secrets.token_urlsafe(6)
+_ROW_END, NAME_END = b"\xfe", b"\xff"  # bytes that UTF-8 never has
+_ONLY_MARKS = bytes(254) + _ROW_END + NAME_END
+_FIELD_ENDS = {f: _Ends(**{f: [_ROW_END]}).SerializeToString() for f in ("input", "output", "name")}
+
+
+class NodeTable:
+    """The top-level nodes of a graph or function, as they were when the table was made.
+
+    Outside this package, use only its flags, `operators` and `column`.
+    """
+
+    def __init__(self, owner: GraphProto | FunctionProto) -> None:
+        self._kind = kind_of(owner)
+        self._source = owner.SerializeToString()
+        self._parsed: Any = None
+        attribute = self._columns.attribute
+        self.has_subgraphs = bool(attribute.HasField("g") or attribute.HasField("graphs"))
+        self.has_references = any(attribute.ref_attr_name[:])
+
+        is_sharded = self._columns.HasField("device_configurations")
+        # Whether inputs, outputs and node names are the only places that can hold a name.
+        self.is_flat = not (self.has_subgraphs or is_sharded or UnknownFieldSet(self._columns))
+
+    @property
+    def _columns(self) -> Any:
+        if self._parsed is None:
+            rows = self.rows()
+            self.length = len(rows)
+            self._parsed = _Columns.FromString(
+                (_FIELD_ENDS["input"] + _FIELD_ENDS["output"]).join(rows)
+            )
+        return self._parsed
+
+    def free(self) -> None:
+        """Free the columns until they are next needed. Thousands of tables add up."""
+        self._parsed = None
+
+    def operators(self) -> Counter[tuple[str, str, str]]:
+        """How many nodes have each domain, op_type and overload."""
+        domains, op_types, overloads = map(self.column, ("domain", "op_type", "overload"))
+        if self._kind == "Function":
+            self.free()
+        if len(set(domains)) == 1 and not any(overloads):  # the usual case, and much quicker
+            return Counter({(domains[0], name, ""): n for name, n in Counter(op_types).items()})
+        return Counter(zip(domains, op_types, overloads, strict=True))
+
+    def rows(self) -> list[bytes]:
+        """Each node, serialized."""
+        return self._rows_of(self._source)
+
+    def tails(self) -> list[bytes]:
+        """Each node without its inputs, outputs, name and unknown fields."""
+        view = VIEWS[f"{self._kind}Tails"].FromString(self._source)
+        view.DiscardUnknownFields()
+        return self._rows_of(view.SerializeToString())
+
+    def column(self, field: str) -> list[str]:
+        """The `name`, `op_type`, `domain` or `overload` of each node."""
+        cells: list[str] = getattr(self._columns, field)[:]
+        if len(cells) == self.length:
+            return decoded(cells)
+        if not cells:
+            return [""] * self.length
+        separator = _Columns(**{field: [_TEXT_END]}).SerializeToString()
+        padded = getattr(_Columns.FromString(separator.join(self.rows())), field)[:]
+        return joined(padded).split(_TEXT_END)
+
+    def packed(self, field: str) -> list[bytes]:
+        """The `input` or `output` names of each node, in UTF-8, with NAME_END after each."""
+        cells = getattr(self._columns, field)[:]
+        text = NAME_END.join([*cells, b""])
+        _require_text(
+            text.count(NAME_END) == len(cells) and text.count(_ROW_END) < max(self.length, 1)
+        )
+        return text.split(_ROW_END + NAME_END)
+
+    def prefixed(self, prefix: bytes, given: dict[bytes, bytes], node_names: list[str]) -> bytes:
+        """A serialized graph of these flat nodes, with `prefix` on every name that is not given."""
+        fixed = {**given, b"": b"", _ROW_END: _ROW_END}
+        blocks = []
+        for field in ("input", "output"):
+            cells = getattr(self._columns, field)[:]
+            prefixed = (prefix + (NAME_END + prefix).join(cells)).split(NAME_END)
+            blocks.append(_per_node(field, list(map(fixed.get, cells, prefixed))))
+            _require_text(
+                len(prefixed) == max(len(cells), 1) and len(blocks[-1]) == max(self.length, 1)
+            )
+        between = NAME_END + _ROW_END + NAME_END + prefix
+        names = prefix + between.join(map(str.encode, node_names))
+        blocks.append(_per_node("name", names.split(NAME_END)))
+        return graph_of(map(b"".join, zip(*blocks, self.tails(), strict=False)))
+
+    def _rows_of(self, content: bytes) -> list[bytes]:
+        rows: list[bytes] = VIEWS[f"{self._kind}Rows"].FromString(content).node[:]
+        return rows
+
+
+def _require_text(has_no_stray_mark: bool) -> None:
+    if not has_no_stray_mark:
+        raise InvalidModelError("The name of a value is not valid UTF-8.")
+
+
+def shape_key(packed: bytes) -> bytes:
+    """Equal for packed names of equal lengths."""
+    return packed.translate(_ONLY_MARKS)
+
+
+def _per_node(field: str, cells: list[bytes]) -> list[bytes]:
+    """A column, serialized and cut at the ends of the nodes."""
+    content: bytes = _Ends(**{field: cells}).SerializeToString()
+    return content.split(_FIELD_ENDS[field])
+
+
+def graph_of(rows: Iterable[bytes]) -> bytes:
+    """A serialized graph that holds these serialized nodes."""
+    content: bytes = VIEWS["GraphRows"](node=list(rows)).SerializeToString()
+    return content

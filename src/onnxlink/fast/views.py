@@ -1,0 +1,88 @@
+"""ONNX's messages, declared again so that protobuf reads all the nodes of a graph at once.
+
+When a repeated message field is declared singular, protobuf's parser merges all its occurrences
+into one message. The inputs of every node then arrive as one list, which we call a column.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from onnx import FunctionProto, GraphProto, NodeProto
+
+from onnxlink._errors import InvalidModelError
+
+# View: (the ONNX message it reads, its fields). A bare field is a list of strings, `:[bytes]` a
+# list of unparsed values, `:bytes` the last of them, and `:View` all the values merged into one.
+_FIELDS = {
+    "Graph": (
+        "GraphProto",
+        "node:Node initializer:Tensor sparse_initializer:Sparse input:Value output:Value "
+        "value_info:Value",
+    ),
+    "Function": (
+        "FunctionProto",
+        "node:Node input output attribute_proto:Attribute value_info:Value",
+    ),
+    "Node": ("NodeProto", "input output name op_type domain attribute:Attribute"),
+    "Attribute": ("AttributeProto", "g:Graph graphs:Graph ref_attr_name"),
+    "Tensor": ("TensorProto", "name"),
+    "Sparse": ("SparseTensorProto", "values:Tensor"),
+    "Value": ("ValueInfoProto", "name"),
+    "GraphRows": ("GraphProto", "node:[bytes]"),
+    "FunctionRows": ("FunctionProto", "node:[bytes]"),
+    "Columns": (
+        "NodeProto",
+        "input:[bytes] output:[bytes] name op_type domain overload attribute:Attribute "
+        "doc_string:bytes metadata_props:bytes device_configurations:bytes",
+    ),
+    "Ends": ("NodeProto", "input:[bytes] output:[bytes] name:[bytes]"),
+    "Tail": (
+        "NodeProto",
+        "op_type:bytes domain:bytes overload:bytes doc_string:bytes attribute:[bytes] "
+        "metadata_props:[bytes] device_configurations:[bytes]",
+    ),
+    "GraphTails": ("GraphProto", "node:[Tail]"),
+    "FunctionTails": ("FunctionProto", "node:[Tail]"),
+}
+
+
+def _build_views() -> dict[str, Any]:
+    onnx_messages = NodeProto.DESCRIPTOR.file.message_types_by_name
+    kinds = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="columns.proto")
+    for view, (original, fields) in _FIELDS.items():
+        message = file.message_type.add(name=view)
+        for name, _, kind in (spec.partition(":") for spec in fields.split()):
+            number = onnx_messages[original].fields_by_name[name].number
+            is_list, kind = not kind or kind.startswith("["), kind.strip("[]")
+            label = kinds.LABEL_REPEATED if is_list else kinds.LABEL_OPTIONAL
+            field = message.field.add(name=name, number=number, label=label)
+            if kind in _FIELDS:
+                field.type, field.type_name = kinds.TYPE_MESSAGE, kind
+            else:
+                field.type = kinds.TYPE_BYTES if kind else kinds.TYPE_STRING
+    pool: Any = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return {v: message_factory.GetMessageClass(pool.FindMessageTypeByName(v)) for v in _FIELDS}
+
+
+VIEWS = _build_views()
+
+
+def kind_of(owner: GraphProto | FunctionProto) -> str:
+    return "Graph" if isinstance(owner, GraphProto) else "Function"
+
+
+def joined(strings: list[str], separator: str = "") -> str:
+    try:
+        return separator.join(strings)
+    except TypeError:  # protobuf hands over a string that it cannot decode as bytes
+        name = next(s for s in strings if not isinstance(s, str))
+        raise InvalidModelError(f"The name {name!r} is not valid UTF-8.") from None
+
+
+def decoded(strings: list[str]) -> list[str]:
+    joined(strings)
+    return strings

@@ -1,0 +1,50 @@
+"""Small edits to protos that need no index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from itertools import groupby
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+from onnx import GraphProto
+
+Proto = TypeVar("Proto", bound=Message)
+
+
+def copy_of(proto: Proto) -> Proto:
+    copy = type(proto)()
+    copy.CopyFrom(proto)
+    return copy
+
+
+def remove_where(field: Any, unwanted: Callable[[Any], bool]) -> int:
+    """Delete items from a repeated field without copying the others. Returns how many."""
+    return remove_at(field, [index for index, item in enumerate(field[:]) if unwanted(item)])
+
+
+def remove_at(field: Any, positions: Collection[int]) -> int:
+    numbered = enumerate(sorted(positions))
+    runs = [[i for _, i in run] for _, run in groupby(numbered, lambda pair: pair[1] - pair[0])]
+    for run in reversed(runs):
+        del field[run[0] : run[-1] + 1]
+    return len(positions)
+
+
+def remove_initializers(graph: GraphProto, names: Collection[str]) -> int:
+    dense = remove_where(graph.initializer, lambda tensor: tensor.name in names)
+    return dense + remove_where(graph.sparse_initializer, lambda s: s.values.name in names)
+
+
+def remove_inputs(graph: GraphProto, names: Collection[str]) -> None:
+    """Remove inputs, with their defaults and value_info."""
+    for declared in (graph.input, graph.value_info):
+        remove_where(declared, lambda value: value.name in names)
+    remove_initializers(graph, names)
+
+
+def move_initializers(source: GraphProto, target: GraphProto, names: Collection[str]) -> None:
+    target.initializer.extend(t for t in source.initializer[:] if t.name in names)
+    sparse = source.sparse_initializer[:]
+    target.sparse_initializer.extend(s for s in sparse if s.values.name in names)
+    remove_initializers(source, names)

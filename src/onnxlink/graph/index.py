@@ -1,0 +1,255 @@
+"""The producers, readers and order of one graph, and the edits that depend on them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import heappop, heappush
+
+from onnx import GraphProto, NodeProto
+
+from onnxlink._errors import InvalidModelError
+from onnxlink.graph.edit import remove_at, remove_initializers, remove_where
+from onnxlink.graph.rename import rename
+from onnxlink.graph.walk import (
+    all_nodes,
+    defined_names,
+    describe_node,
+    initializer_names,
+    reads,
+    subgraphs,
+)
+
+
+@dataclass(frozen=True)
+class Removed:
+    nodes: int = 0
+    initializers: int = 0
+
+    def __add__(self, other: Removed) -> Removed:
+        return Removed(self.nodes + other.nodes, self.initializers + other.initializers)
+
+    def __bool__(self) -> bool:
+        return bool(self.nodes or self.initializers)
+
+
+class Index:
+    """A disposable view of a graph, in which a node is known by its position.
+
+    A node reads its inputs and whatever its subgraphs read from outside. Each map is built on
+    first use and dropped by the index's own edits, so an edit takes a whole batch of changes.
+    After any other change to the graph, make a new index.
+    """
+
+    def __init__(self, graph: GraphProto) -> None:
+        self.graph = graph
+
+    @cached_property
+    def nodes(self) -> list[NodeProto]:
+        return self.graph.node[:]
+
+    @cached_property
+    def reads(self) -> list[list[str]]:
+        """The values that each node reads."""
+        return list(map(reads, self.nodes))
+
+    @cached_property
+    def producers(self) -> dict[str, int]:
+        found = {name: at for at, node in enumerate(self.nodes) for name in node.output[:]}
+        found.pop("", None)
+        return found
+
+    @cached_property
+    def readers(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for position, names in enumerate(self.reads):
+            for name in dict.fromkeys(names):
+                found.setdefault(name, []).append(position)
+        return found
+
+    @cached_property
+    def inputs(self) -> set[str]:
+        return {value.name for value in self.graph.input[:]}
+
+    @cached_property
+    def outputs(self) -> set[str]:
+        return {value.name for value in self.graph.output[:]}
+
+    @cached_property
+    def defined(self) -> set[str]:
+        return {*self.inputs, *initializer_names(self.graph), *self.producers}
+
+    def producer(self, name: str) -> NodeProto | None:
+        position = self.producers.get(name)
+        return None if position is None else self.nodes[position]
+
+    def is_read(self, name: str) -> bool:
+        """Whether a node reads the value or the graph returns it."""
+        return name in self.readers or name in self.outputs
+
+    def upstream(self, wanted: Iterable[str], given: Collection[str] = ()) -> set[int]:
+        """The nodes that it takes to compute `wanted`, if the values `given` are at hand."""
+        found: set[int] = set()
+        pending = list(wanted)
+        while pending:
+            name = pending.pop()
+            position = None if name in given else self.producers.get(name)
+            if position is not None and position not in found:
+                found.add(position)
+                pending += self.reads[position]
+        return found
+
+    def downstream(self, names: Iterable[str]) -> set[int]:
+        """The nodes that depend on any of `names`."""
+        found: set[int] = set()
+        pending = list(names)
+        while pending:
+            for position in self.readers.get(pending.pop(), ()):
+                if position not in found:
+                    found.add(position)
+                    pending += self.nodes[position].output[:]
+        return found
+
+    def needed(self, wanted: Iterable[str]) -> set[str]:
+        """`wanted`, and the values that are read or made on the way to it."""
+        names = set(wanted)
+        for position in self.upstream(names):
+            names.update(self.reads[position], self.nodes[position].output[:])
+        return names
+
+    def order(self) -> list[int]:
+        """A topological order that moves nodes only as far as it must."""
+        producers = self.producers
+        needs = [{producers[n] for n in names if n in producers} for names in self.reads]
+        waiting = list(map(len, needs))
+        users: list[list[int]] = [[] for _ in needs]
+        for position, earlier in enumerate(needs):
+            for other in earlier:
+                users[other].append(position)
+        ready = [position for position, count in enumerate(waiting) if not count]
+        order = []
+        while ready:
+            order.append(heappop(ready))
+            for user in users[order[-1]]:
+                waiting[user] -= 1
+                if not waiting[user]:
+                    heappush(ready, user)
+        if len(order) < len(needs):
+            stuck = next(node for node, count in zip(self.nodes, waiting, strict=True) if count)
+            raise InvalidModelError(
+                f"The nodes form a cycle, and {describe_node(stuck)} depends on it."
+            )
+        return order
+
+    # Edits
+
+    def sort(self) -> bool:
+        """Put the nodes in topological order, at every level. Says if any moved."""
+        inner = [Index(graph).sort() for node in self.nodes for graph in subgraphs(node)]
+        order = self.order()
+        is_sorted = order == list(range(len(order)))
+        if not is_sorted:
+            self._set_nodes([self.nodes[position] for position in order])
+        return any(inner) or not is_sorted
+
+    def splice(self, replacements: Mapping[int, Sequence[NodeProto]]) -> None:
+        """Put other nodes, or none, in the places of some."""
+        if replacements:
+            self._set_nodes(spliced(self.nodes, replacements))
+
+    def replace_values(self, new: Mapping[str, str]) -> None:
+        """Let all that read a value read another one, in subgraphs too.
+
+        Producers, declarations and the graph's outputs keep their names. No subgraph may define
+        one of the new names.
+        """
+        for position in {at for name in new for at in self.readers.get(name, ())}:
+            node = self.nodes[position]
+            outputs, alone = node.output[:], GraphProto(node=[node])
+            rename(alone, {name: new[name] for name in self.reads[position] if name in new})
+            node.CopyFrom(alone.node[0])
+            node.output[:] = outputs
+        self._forget()
+
+    def remove_values(self, names: Collection[str]) -> Removed:
+        """Remove these initializers, and the nodes that make nothing but these values."""
+        makers = {self.producers[name] for name in names if name in self.producers}
+        doomed = {at for at in makers if all(n in names for n in self.nodes[at].output[:] if n)}
+        return self._remove(doomed, names)
+
+    def remove_unread(self, candidates: Iterable[str]) -> set[str]:
+        """Remove the candidates that nothing reads, and what only those needed.
+
+        Returns the values of outer graphs that this one no longer reads.
+        """
+        lost: dict[str, int] = {}  # how many of its readers a value has lost
+        unread: set[str] = set()
+        pending = list(candidates)
+        while pending:
+            name = pending.pop()
+            node = self.producer(name)
+            is_read = len(self.readers.get(name, ())) > lost.get(name, 0)
+            is_fixed = name in self.inputs or name in self.outputs
+            if is_read or is_fixed or name in unread or (node and len(node.output) > 1):
+                continue
+            unread.add(name)
+            for earlier in set(self.reads[self.producers[name]]) if node else ():
+                lost[earlier] = lost.get(earlier, 0) + 1
+                pending.append(earlier)
+        outer = unread - self.defined
+        self.remove_values(unread - outer)
+        return outer
+
+    def remove_dead(self, cut_off: Iterable[str] = ()) -> Removed:
+        """Remove, at every level, the nodes and initializers that no output needs.
+
+        A node without outputs is there for its effect, so it stays. It goes only if it depends on
+        a node that served nothing but `cut_off`, values that used to be outputs.
+        """
+        inner = [Index(graph).remove_dead() for node in self.nodes for graph in subgraphs(node)]
+        if any(inner):
+            self._forget()
+        live = self.upstream(self.outputs)
+        if effects := {at for at, node in enumerate(self.nodes) if not any(node.output)}:
+            gone = self.upstream(cut_off) - live
+            effects -= self.downstream(name for at in gone for name in self.nodes[at].output[:])
+            live |= effects | self.upstream(name for at in effects for name in self.reads[at])
+        needed = self.inputs | self.outputs
+        for position in live:
+            needed.update(self.reads[position], self.nodes[position].output[:])
+        parameters = [
+            parameter.value
+            for note in self.graph.quantization_annotation[:]
+            if note.tensor_name in needed
+            for parameter in note.quant_parameter_tensor_names
+        ]
+        live |= self.upstream(parameters)
+        unneeded = set(defined_names(self.graph)) - needed - self.needed(parameters)
+        return sum(inner, self._remove(set(range(len(self.nodes))) - live, unneeded))
+
+    def _remove(self, positions: Collection[int], names: Collection[str]) -> Removed:
+        if not positions and not names:
+            return Removed()
+        graph = self.graph
+        inner = [inside for at in positions for inside in subgraphs(self.nodes[at])]
+        count = len(positions) + sum(1 for inside in inner for _ in all_nodes(inside))
+        remove_at(graph.node, positions)
+        remove_where(graph.value_info, lambda value: value.name in names)
+        remove_where(graph.quantization_annotation, lambda note: note.tensor_name in names)
+        self._forget()
+        return Removed(count, remove_initializers(graph, names))
+
+    def _set_nodes(self, nodes: Sequence[NodeProto]) -> None:
+        del self.graph.node[:]
+        self.graph.node.extend(nodes)
+        self._forget()
+
+    def _forget(self) -> None:
+        self.__dict__ = {"graph": self.graph}
+
+
+def spliced(
+    nodes: Sequence[NodeProto], replacements: Mapping[int, Sequence[NodeProto]]
+) -> list[NodeProto]:
+    return [new for at, node in enumerate(nodes) for new in replacements.get(at, (node,))]

@@ -1,1 +1,0 @@
-"""The inliner: which calls, how many nodes, and stamping their bodies."""

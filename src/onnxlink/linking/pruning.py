@@ -1,0 +1,73 @@
+"""Dropping, from every part, what no output of the result needs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from onnxlink._report import Report
+from onnxlink._text import counted
+from onnxlink.graph.calls import CallGraph, function_id
+from onnxlink.graph.edit import remove_initializers, remove_where
+from onnxlink.graph.index import Index
+from onnxlink.linking.wiring import End, Piece
+
+
+def cut(
+    pieces: Sequence[Piece], wanted: Iterable[End], report: Report, *, drop_inputs: bool
+) -> None:
+    """Cut the parts in place, last one first.
+
+    Wires that lead to nothing go. With `drop_inputs`, so do inputs that only cut outputs needed.
+    """
+    taken: dict[str | None, set[str]] = defaultdict(set)
+    for end in wanted:
+        taken[end.part].add(end.name)
+    for piece in reversed(pieces):
+        outputs = [value.name for value in piece.graph.output]
+        needed_before = Index(piece.graph).needed(outputs) if drop_inputs else set()
+        needed = cut_to(piece, taken[piece.name], report)
+        unneeded = set()
+        for name, feed in piece.feeds.items():
+            source = feed.source
+            if name in needed:
+                taken[source.part].add(source.name)
+            elif source.part is not None:
+                unneeded.add(name)
+            elif name in needed_before and source.name not in taken[None]:
+                unneeded.add(name)
+                report.dropped.append(f"the input {name} of {piece.name}")
+        remove_inputs(piece, unneeded)
+
+
+def remove_inputs(piece: Piece, names: Collection[str]) -> None:
+    """Remove inputs, with their defaults and their wires."""
+    if names:
+        for declared in (piece.graph.input, piece.graph.value_info):
+            remove_where(declared, lambda value: value.name in names)
+        remove_initializers(piece.graph, names)
+        piece.feeds = {name: feed for name, feed in piece.feeds.items() if name not in names}
+
+
+def cut_to(piece: Piece, outputs: set[str], report: Report) -> set[str]:
+    """Keep only these outputs of one part. Returns the values that they need."""
+    model, graph = piece.skeleton.proto, piece.graph
+    called_before = _called(piece)
+    cut_off = [value.name for value in graph.output if value.name not in outputs]
+    remove_where(graph.output, lambda value: value.name not in outputs)
+    index = Index(graph)
+    removed = index.remove_dead(cut_off)
+    nodes, weights, needed = removed.nodes, removed.initializers, {*index.readers, *outputs}
+    if nodes and (uncalled := called_before - _called(piece)):
+        remove_where(model.functions, lambda function: function_id(function) in uncalled)
+    if nodes or weights:
+        what = f"{counted(nodes, 'node')} and {counted(weights, 'weight')}"
+        report.dropped.append(f"{what} of {piece.name} that no output needs")
+    return needed
+
+
+def _called(piece: Piece) -> set[tuple[str, str, str]]:
+    if not piece.skeleton.proto.functions:
+        return set()
+    calls = CallGraph(piece.skeleton.proto)
+    return calls.reachable(calls.root_uses)

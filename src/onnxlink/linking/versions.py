@@ -1,0 +1,128 @@
+"""Bringing the parts of a link to one version of each domain."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxlink._errors import LinkError
+from onnxlink._report import Report
+from onnxlink.analysis import schemas
+from onnxlink.graph.calls import CallGraph
+from onnxlink.graph.imports import Versions, versions_of
+from onnxlink.graph.walk import node_count
+from onnxlink.linking.wiring import Piece
+from onnxlink.opsets import steps
+from onnxlink.opsets.refusal import ConversionError, opset_name
+from onnxlink.opsets.target import convertible, operator_versions
+from onnxlink.passes.convert import convert, with_nearest
+from onnxlink.storage.skeleton import Skeleton
+
+_NODE_WORTH = 100  # bytes, so that models without weights compare by their nodes
+
+Attempt = list[tuple[Piece, Skeleton, Report]]  # each part that moves, with its converted copy
+
+
+def reconcile(
+    parts: Sequence[Piece], report: Report, pinned: Versions, at_least: int = 0
+) -> Versions:
+    """Convert the parts, and return the versions that they now share.
+
+    `at_least` is the oldest default opset that will do.
+    """
+    return _Reconciler(parts, report).run(pinned, at_least)
+
+
+def size_of(part: Piece) -> int:
+    """Roughly the bytes of a part, to find the biggest."""
+    # Classical models keep their weights in attributes.
+    tables = sum(node.ByteSize() for node in part.graph.node if node.domain == steps.ML)
+    return part.skeleton.weight_bytes() + tables + _NODE_WORTH * node_count(part.skeleton.proto)
+
+
+class _Reconciler:
+    def __init__(self, parts: Sequence[Piece], report: Report) -> None:
+        self._parts, self._report = parts, report
+        self._used = {part.name: _used_versions(part.skeleton) for part in parts}
+
+    def run(self, pinned: Versions, at_least: int) -> Versions:
+        agreed: Versions = {}
+        others = {domain for versions in self._used.values() for domain in versions} | {*pinned}
+        # The default domain goes last, because converting another may add operators to it.
+        for domain in [*sorted(others - {""}), ""]:
+            floor = at_least if domain == "" else 0
+            if pinned.get(domain, floor) < floor:
+                raise LinkError(f"This needs opset {floor} or newer, not {pinned[domain]}.")
+            users = [part for part in self._parts if domain in self._used[part.name]]
+            if domain in pinned:
+                agreed[domain] = self._move_to_pinned(users, domain, pinned[domain])
+            elif users:
+                agreed[domain] = self._move_to_best(users, domain, floor)
+        return agreed
+
+    def _move_to_pinned(self, users: list[Piece], domain: str, version: int) -> int:
+        try:
+            self._adopt(self._attempt(self._parts, domain, version))
+        except ConversionError as error:
+            source = max((self._used[part.name][domain] for part in users), default=version)
+            raise with_nearest(
+                error, version, source, lambda other: self._attempt(users, domain, other)
+            ) from None
+        return version
+
+    def _move_to_best(self, users: list[Piece], domain: str, floor: int) -> int:
+        """Leave the biggest part alone if the others can join it exactly.
+
+        A runtime that loads a big model at its own opset may lack a kernel at any other.
+        """
+        own = {part.name: self._used[part.name][domain] for part in users}
+        versions = sorted(set(own.values()))
+        if len(versions) > 1 and schemas.newest_version(domain) is None:
+            found = ", ".join(f"{name} uses {version}" for name, version in own.items())
+            raise LinkError(
+                f"The parts use different versions of the custom domain {domain!r}: {found}. "
+                "Export them with the same one."
+            )
+        biggest = max(users, key=size_of) if len(versions) > 1 else users[0]
+        preferred = max(own[biggest.name], floor)
+        span = convertible(domain) if domain in steps.JUDGED else versions
+        # Going below every part's own version is the last resort.
+        others = sorted(span, key=lambda v: v if v >= versions[0] else 1000 - v)
+        small_first = sorted(users, key=lambda part: part is biggest)
+        first_error = None
+        for version in dict.fromkeys([preferred, *(v for v in others if v >= floor)]):
+            try:
+                self._adopt(self._attempt(small_first, domain, version))
+            except ConversionError as error:
+                first_error = first_error or error
+                continue
+            if first_error is not None:
+                self._report.notes.append(
+                    f"took {opset_name(domain, version)}, the lowest that all parts can reach, "
+                    f"and not {preferred} as in {biggest.name}. {first_error}"
+                )
+            return version
+        raise LinkError(f"{first_error} No other version works for all the parts either.")
+
+    def _attempt(self, parts: Sequence[Piece], domain: str, version: int) -> Attempt:
+        """Convert copies of the parts, or raise."""
+        attempt = []
+        for part in parts:
+            model = part.skeleton.proto
+            imports = [versions_of(model), *map(versions_of, model.functions)]
+            if any(versions.get(domain, version) != version for versions in imports):
+                copy = part.skeleton.copy()
+                try:
+                    attempt.append((part, copy, convert(copy, {domain: version})))
+                except ConversionError as error:
+                    raise ConversionError(f"{part.name}: {error}", domain) from None
+        return attempt
+
+    def _adopt(self, attempt: Attempt) -> None:
+        for part, converted, report in attempt:
+            part.skeleton.proto = converted.proto
+            self._used[part.name] = _used_versions(converted)
+            self._report.add(report, part.name)
+
+
+def _used_versions(skeleton: Skeleton) -> Versions:
+    return operator_versions(skeleton, CallGraph(skeleton.proto))

@@ -1,0 +1,81 @@
+"""The pass that moves a model to other opsets. Every conversion is run and reported here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from onnxlink._errors import LinkError
+from onnxlink._report import Conversion, Report
+from onnxlink.graph.calls import CallGraph, FunctionId, display_name
+from onnxlink.graph.imports import Versions, respell_default_domain, versions_of
+from onnxlink.opsets import steps
+from onnxlink.opsets.converter import Converter
+from onnxlink.opsets.refusal import ConversionError, opset_name
+from onnxlink.opsets.target import convertible, operator_versions
+from onnxlink.storage.skeleton import Skeleton
+
+
+def convert(skeleton: Skeleton, targets: Versions) -> Report:
+    """Move the graph and all its functions. A `ConversionError` spoils the skeleton."""
+    respell_default_domain(skeleton.proto)
+    calls = CallGraph(skeleton.proto)
+    converter = Converter(skeleton, calls, operator_versions(skeleton, calls) | targets)
+    return run_converter(converter, targets) if converter.has_work else Report()
+
+
+def run_converter(
+    converter: Converter, asked: Collection[str] = (), doomed: Collection[FunctionId] = ()
+) -> Report:
+    """`asked` are the domains that were to move, and `doomed` functions that would go anyway."""
+    context = converter.context
+    before = operator_versions(context.skeleton, context.calls) | converter.sources
+    converter.run()
+    report = Report()
+    for domain in asked:
+        target = converter.targets[domain]
+        if before.get(domain, target) != target:
+            rewritten = dict(converter.rewritten)
+            report.converted.append(Conversion(None, domain, before[domain], target, rewritten))
+    if converter.rewritten and not report.converted:
+        operators = ", ".join(converter.rewritten)
+        report.notes.append(f"converted {operators} in functions to the model's opset")
+    for id_, reason in converter.given_up.items():
+        if id_ not in doomed:
+            name = display_name(id_)
+            report.dropped.append(f"function {name}, which nothing calls")
+            report.warnings.append(f"Dropped the function {name!r}, which nothing calls. {reason}")
+    return report
+
+
+def on_a_copy(
+    fresh_copy: Callable[[], Skeleton],
+    targets: Versions,
+    run: Callable[[Skeleton, Versions], Report],
+) -> tuple[Skeleton, Report]:
+    """Run a pass that converts. If it refuses, the error names the nearest opset that works."""
+    skeleton = fresh_copy()
+    try:
+        return skeleton, run(skeleton, targets)
+    except ConversionError as error:
+        domain = error.domain
+        own = versions_of(fresh_copy().proto).get(domain, 0)
+
+        def attempt(version: int) -> None:
+            run(fresh_copy(), targets | {domain: version})
+
+        raise with_nearest(error, targets.get(domain, own), own, attempt) from None
+
+
+def with_nearest(
+    error: ConversionError, target: int, source: int, attempt: Callable[[int], object]
+) -> LinkError:
+    """`error`, with the nearest version for which `attempt` raises nothing."""
+    if error.domain in steps.JUDGED:
+        others = [version for version in convertible(error.domain) if version != target]
+        for version in sorted(others, key=lambda v: (abs(v - target), abs(v - source))):
+            with suppress(ConversionError):
+                attempt(version)
+                nearest = opset_name(error.domain, version)
+                return LinkError(f"{error} The nearest that works is {nearest}.")
+    return LinkError(str(error))

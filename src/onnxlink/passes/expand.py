@@ -1,0 +1,102 @@
+"""The pass that replaces chosen operators by their schema bodies."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from onnx import NodeProto
+from onnx.defs import OpSchema
+
+from onnxlink._errors import Inexact, InvalidModelError, LinkError
+from onnxlink._report import Report
+from onnxlink.analysis import schemas
+from onnxlink.graph.calls import CallGraph, FunctionId, callee_id
+from onnxlink.graph.imports import Versions
+from onnxlink.opsets.bodies import declines_references
+from onnxlink.opsets.converter import Converter
+from onnxlink.opsets.place import Place
+from onnxlink.opsets.rewrite import require
+from onnxlink.passes.convert import run_converter
+from onnxlink.storage.skeleton import Skeleton
+
+
+@dataclass(frozen=True)
+class Expansion:
+    is_chosen: Callable[[str, str], bool]  # by domain and op_type
+    max_nodes: int
+    # Whether a kept function may be tied to the attribute values of the calls that it has now.
+    may_fix_attributes: bool = True
+
+
+def expand(skeleton: Skeleton, expansion: Expansion) -> Report:
+    """Operators that cannot be expanded stay, and are listed in the report's `left_undone`."""
+    converter = ExpandingConverter(skeleton, CallGraph(skeleton.proto), {}, expansion, ())
+    report = run_converter(converter)
+    report.expanded = converter.expanded
+    report.left_undone = list(dict.fromkeys(converter.unexpanded))
+    return report
+
+
+class ExpandingConverter(Converter):
+    """Expands the chosen operators, and converts their bodies and all other nodes."""
+
+    def __init__(
+        self,
+        skeleton: Skeleton,
+        calls: CallGraph,
+        targets: Versions,
+        expansion: Expansion,
+        functions: Collection[FunctionId] | None = None,
+    ) -> None:
+        self._expansion = expansion
+        super().__init__(skeleton, calls, targets, functions)
+        self._nodes_made = 0
+        self.expanded: Counter[str] = Counter()
+        self.unexpanded: list[str] = []
+
+    @property
+    def has_work(self) -> bool:
+        return True
+
+    def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
+        source = place.facts.versions.get(node.domain)
+        is_local = callee_id(node) in self.context.calls.functions
+        if source and not is_local and self._expansion.is_chosen(node.domain, node.op_type):
+            schema = schemas.schema_at(node.domain, node.op_type, source)
+            if schema is not None and schemas.has_body(schema):
+                place.targets.setdefault(node.domain, source)
+                if nodes := self._expand(node, schema, place):
+                    return nodes
+        return super().rewrite_node(node, place)
+
+    def _expand(self, node: NodeProto, schema: OpSchema, place: Place) -> list[NodeProto] | None:
+        try:
+            if not self._expansion.may_fix_attributes:
+                is_tied = declines_references(node, schema, place.facts)
+                require(not is_tied, "its body depends on an attribute that each call gives")
+            nodes = self._expander.expand(node, schema, place)
+        except Inexact as reason:
+            message = f"Cannot expand {place.describe(node)}: {reason}."
+            inputs = self.context.skeleton.proto.graph.input
+            untyped = {value.name for value in inputs if not value.HasField("type")}
+            if place.function is None and (names := untyped.intersection(node.input)):
+                raise InvalidModelError(
+                    f"{message} The input {min(names)!r} must have a type."
+                ) from None
+            self.unexpanded.append(message)
+            return None
+        self.expanded[node.op_type] += 1
+        self._nodes_made += len(nodes)
+        if self._nodes_made > self._expansion.max_nodes:
+            raise LinkError(
+                f"Expanding would make more than {self._expansion.max_nodes:,} nodes. "
+                "Raise max_nodes (--max-nodes) if that is intended."
+            )
+        return nodes
+
+    def _is_concerned(self, id_: FunctionId, calls: CallGraph, targets: Versions) -> bool:
+        operators = calls.uses[id_].keys() - calls.functions.keys()
+        has_chosen = any(self._expansion.is_chosen(domain, name) for domain, name, _ in operators)
+        return has_chosen or super()._is_concerned(id_, calls, targets)

@@ -1,0 +1,1 @@
+"""The steps of the pass `inline`: counting nodes, keeping defaults and placing bodies."""
