@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from typer.testing import CliRunner
 
 import onnxlink
-from onnxlink.cli.commands import app
+from onnxlink.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 MODELS = ROOT / "examples" / "models"

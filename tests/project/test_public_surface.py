@@ -6,7 +6,7 @@ import onnx
 import typer
 
 import onnxlink
-from onnxlink.cli.commands import app
+from onnxlink.cli.app import app
 
 RENAME = "rename_nodes=True, rename_edges=True, rename_inputs=True, rename_outputs=True, rename_initializers=True, rename_value_infos=True"
 MERGE = "io_map, inputs=None, outputs=None, prefix1=None, prefix2=None, name=None, doc_string=None"

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from onnxlink.cli.settings import Delivery
 
 _WRITING, _VERIFYING = "Writing", "Verifying"
 
+In = Annotated[Path, Argument(metavar="IN", help="The model to read.")]
 Json = Annotated[bool, Option("--json", help="Print as JSON.", rich_help_panel=_WRITING)]
 Opset = Annotated[int | None, Option(metavar="N", help="The opset of the result.")]
 Dedupe = Annotated[

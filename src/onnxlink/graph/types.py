@@ -14,6 +14,7 @@ Dimension = TensorShapeProto.Dimension
 Size = int | str | None  # fixed, symbolic or unknown
 Shape = tuple[Size, ...]
 
+_UNKNOWN = ("", "?", "None", "-1")  # how exporters write "any size", besides a negative number
 _TENSOR_KINDS = ("tensor_type", "sparse_tensor_type")
 
 
@@ -23,9 +24,9 @@ def element_name(element_type: int) -> str:
 
 
 def size_of(dimension: Dimension) -> Size:
-    if dimension.HasField("dim_value"):  # some exporters write -1 for "any"
+    if dimension.HasField("dim_value"):
         return dimension.dim_value if dimension.dim_value >= 0 else None
-    return dimension.dim_param or None
+    return None if dimension.dim_param in _UNKNOWN else dimension.dim_param
 
 
 def set_size(dimension: Dimension, size: Size) -> None:
@@ -159,7 +160,7 @@ def symbolic_dimensions(graph: GraphProto) -> Iterator[Any]:
     """Every dimension with a symbolic name, in subgraphs and sharding specs too."""
     for scope in all_graphs(graph):
         for value in declarations(scope):
-            yield from (d for d in dimensions(value.type) if d.dim_param)
+            yield from (d for d in dimensions(value.type) if d.dim_param not in _UNKNOWN)
         for node in scope.node:
             if node.device_configurations:
                 specs = [spec for c in node.device_configurations for spec in c.sharding_spec]

@@ -1,0 +1,23 @@
+"""The frame of every command that writes one model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import typer
+
+from onnxlink.cli import terminal
+from onnxlink.cli.settings import Delivery
+
+if TYPE_CHECKING:
+    from onnxlink.api.model import Model
+
+
+def run(delivery: Delivery, build: Callable[[], Model]) -> None:
+    if delivery.out is None and not delivery.dry_run:
+        raise typer.BadParameter("say where to write, or pass --dry-run.", param_hint="-o / --out")
+    with terminal.plain_errors():
+        from onnxlink.cli.deliver import deliver
+
+        deliver(build(), delivery)
