@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from onnxlink._errors import InvalidModelError, LinkError, LinkWarning, VerificationError
     from onnxlink.api.blueprint import chain
     from onnxlink.api.control import loop, switch
-    from onnxlink.api.model import Model, load, verify
+    from onnxlink.api.model import Model, load
     from onnxlink.api.pipeline import Pipeline
     from onnxlink.api.transforms import convert, inline
     from onnxlink.api.values import Part, Value
+    from onnxlink.api.verification import verify
     from onnxlink.verifying.verifier import Verification
 
 __version__ = "0.1.0"
@@ -45,10 +46,11 @@ _HOMES = {
     "_errors": ("InvalidModelError", "LinkError", "LinkWarning", "VerificationError"),
     "api.blueprint": ("chain",),
     "api.control": ("loop", "switch"),
-    "api.model": ("Model", "load", "verify"),
+    "api.model": ("Model", "load"),
     "api.pipeline": ("Pipeline",),
     "api.transforms": ("convert", "inline"),
     "api.values": ("Part", "Value"),
+    "api.verification": ("verify",),
     "verifying.verifier": ("Verification",),
 }
 

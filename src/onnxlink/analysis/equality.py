@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
@@ -80,18 +81,18 @@ def _by_content(weights: dict[int, Weight]) -> list[list[int]]:
 
 
 def _compare(weights: dict[int, Weight], size: int) -> list[list[int]]:
-    """Read the weights side by side, and stop reading one as soon as it stands alone."""
-    readers = {i: byte_reader(weight) for i, weight in weights.items()}
-    groups = [list(weights)]
-    for start in range(0, size, _CHUNK):
-        finer = []
-        for group in groups:
-            kinds: list[tuple[bytes, list[int]]] = []
-            for i in group:
-                chunk = readers[i](start, _CHUNK)
-                if (members := next((m for seen, m in kinds if seen == chunk), None)) is None:
-                    kinds.append((chunk, members := []))
-                members.append(i)
-            finer += [members for _, members in kinds if len(members) > 1]
-        groups = finer
-    return groups
+    """Most candidates equal the first. The others are hashed, so only two are ever held."""
+    first, *others = weights
+    starts = range(0, size, _CHUNK)
+    read_first = byte_reader(weights[first])
+
+    def key(i: int) -> Hashable:
+        read = byte_reader(weights[i])
+        if i == first or all(read(at, _CHUNK) == read_first(at, _CHUNK) for at in starts):
+            return None
+        digest = hashlib.sha256()
+        for at in starts if len(others) > 1 else ():
+            digest.update(read(at, _CHUNK))
+        return digest.digest()
+
+    return _split(weights, key)

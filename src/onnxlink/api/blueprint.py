@@ -19,16 +19,11 @@ from onnxlink.api.outputs import Outputs, split_at_equals, split_end
 from onnxlink.api.pipeline import Pipeline
 from onnxlink.api.values import Value
 from onnxlink.graph import types
-from onnxlink.graph.walk import initializer_names
-from onnxlink.linking.origin import Artifact
-from onnxlink.linking.wiring import (
-    End,
-    by_name,
-    differ_only_in_element,
-    feedable_inputs,
-    how_to_cast,
-)
+from onnxlink.graph.imports import feedable_inputs
+from onnxlink.graph.walk import by_name, initializer_names
+from onnxlink.linking.wires import End, differ_only_in_element, how_to_cast
 from onnxlink.opsets.target import Opset
+from onnxlink.origins.artifact import Artifact
 
 _MOST_CANDIDATES = 6
 

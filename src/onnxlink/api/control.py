@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from onnxlink._patterns import as_list
+from onnxlink._patterns import as_list, select
 from onnxlink._report import Report
-from onnxlink.api.model import Model, Source, artifact_of, finished
-from onnxlink.api.parts import finish_linking, working_copy
+from onnxlink.api.finishing import finished_link
+from onnxlink.api.model import Model, Source, artifact_of
+from onnxlink.graph.imports import feedable_inputs
 from onnxlink.linking.loop import link_loop
 from onnxlink.linking.loop_plan import plan_loop
-from onnxlink.linking.origin import Artifact, Looped, Switched
 from onnxlink.linking.switch import link_switch
-from onnxlink.linking.wiring import Piece
+from onnxlink.linking.wires import End, Feed, WiredPart
 from onnxlink.opsets.target import Opset, requested_versions
+from onnxlink.origins.artifact import Artifact
+from onnxlink.origins.looped import Looped
+from onnxlink.origins.switched import Switched
 
 
 def switch(
@@ -32,12 +35,15 @@ def switch(
     the other. Inputs that match a glob in `optional` are empty unless they are fed.
     """
     branches = {"then": artifact_of(then), "otherwise": artifact_of(otherwise)}
-    pieces = [Piece(name, working_copy(branch)) for name, branch in branches.items()]
+    parts = [WiredPart(name, branch.skeleton) for name, branch in branches.items()]
+    for part in parts:
+        part.feeds = {name: Feed(End(None, name)) for name in feedable_inputs(part.skeleton.proto)}
     report = Report()
-    skeleton = link_switch(condition, pieces, as_list(optional), requested_versions(opset), report)
-    finish_linking(skeleton, list(branches.values()), report, dedupe=dedupe)
-    artifact = Artifact(skeleton, Switched(condition, branches), "switch")
-    return finished(artifact, report, verified=verify)
+    copies = [part.working_copy() for part in parts]
+    skeleton = link_switch(condition, copies, as_list(optional), requested_versions(opset), report)
+    empty = select(optional, [name for part in parts for name in part.feeds], "input")
+    artifact = Artifact(skeleton, Switched(condition, parts, branches, empty), "switch")
+    return finished_link(artifact, report, dedupe=dedupe, verified=verify)
 
 
 def loop(
@@ -63,9 +69,9 @@ def loop(
         if not isinstance(value, Mapping):
             raise TypeError(f"{parameter} must map names to names, and {value!r} does not.")
     source = artifact_of(step)
-    piece = Piece("step", working_copy(source))
-    plan = plan_loop(piece.graph, carry, count, until, index, collect or {})
+    part = WiredPart("step", source.skeleton).working_copy()
+    plan = plan_loop(part.graph, carry, count, until, index, collect or {})
     report = Report()
-    skeleton = link_loop(piece, plan, requested_versions(opset), report)
-    finish_linking(skeleton, [source], report, dedupe=dedupe)
-    return finished(Artifact(skeleton, Looped(source, plan), "loop"), report, verified=verify)
+    skeleton = link_loop(part, plan, requested_versions(opset), report)
+    artifact = Artifact(skeleton, Looped(source, plan), "loop")
+    return finished_link(artifact, report, dedupe=dedupe, verified=verify)

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from onnx import ModelProto
 
-from onnxlink._errors import LinkError, listing, warn
+from onnxlink._errors import LinkError, listing
 from onnxlink._report import Report
 from onnxlink._text import counted, readable_size
-from onnxlink.linking.origin import Artifact, Given
+from onnxlink.graph.walk import node_count
+from onnxlink.origins.artifact import Artifact
+from onnxlink.origins.single import Given
 from onnxlink.storage import reader, writer
 from onnxlink.storage.skeleton import Skeleton
-from onnxlink.verifying import verifier
-from onnxlink.verifying.compare import Tolerance
-from onnxlink.verifying.verifier import Verification
 
 
 class Model:
@@ -28,13 +25,13 @@ class Model:
     from must not change either while it is in use.
     """
 
-    def __init__(self, _artifact: Artifact, _report: Report) -> None:
-        self._artifact, self._report = _artifact, _report
+    def __init__(self, _artifact: Artifact) -> None:
+        self._artifact = _artifact
 
     @property
     def report(self) -> Report:
         """What was inlined, converted, renamed, shared and dropped. Print it to read it."""
-        return self._report
+        return self._artifact.report
 
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
         """Write the model, whole or not at all.
@@ -54,7 +51,8 @@ class Model:
         skeleton = self._artifact.skeleton
         graph = skeleton.proto.graph
         inputs, outputs = ([value.name for value in side] for side in (graph.input, graph.output))
-        size = f"{counted(len(graph.node), 'node')}, {readable_size(skeleton.weight_bytes())}"
+        nodes = counted(node_count(skeleton.proto), "node")
+        size = f"{nodes}, {readable_size(skeleton.weight_bytes())}"
         return f"<onnxlink.Model ({listing(inputs)}) -> ({listing(outputs)}), {size}>"
 
 
@@ -64,43 +62,7 @@ Source = str | os.PathLike[str] | ModelProto | Model
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model's graph, and leave its weights on disk."""
     path = Path(path)
-    return Model(
-        Artifact(reader.read(path), Given(path.absolute()), as_identifier(path.stem)), Report()
-    )
-
-
-def verify(
-    model: Model,
-    *,
-    inputs: Mapping[str, Any] | None = None,
-    dims: Mapping[str, int] | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
-) -> Verification:
-    """Run a result and its sources in onnxruntime, and compare every output.
-
-    Inputs that are not in `inputs` are made up, with the sizes in `dims` for symbolic dimensions.
-    A mismatch raises `VerificationError`. If nothing can be concluded, there is a warning and the
-    returned value is false.
-    """
-    if not isinstance(model, Model):
-        raise TypeError(f"verify takes an onnxlink.Model, not {type(model).__name__}.")
-    outcome = verifier.verify(
-        model._artifact, dict(inputs or {}), dims or {}, Tolerance(rtol, atol)
-    )
-    model.report.verification = str(outcome).splitlines()
-    if not outcome:
-        warn(f"The result is {outcome}")
-    return outcome
-
-
-def finished(artifact: Artifact, report: Report, *, verified: bool) -> Model:
-    for message in report.warnings:
-        warn(message)
-    model = Model(artifact, report)
-    if verified:
-        verify(model)
-    return model
+    return Model(Artifact(reader.read(path), Given(path.absolute()), as_identifier(path.stem)))
 
 
 def artifact_of(source: Source) -> Artifact:
@@ -120,8 +82,7 @@ def artifact_of(source: Source) -> Artifact:
     if locations := skeleton.unloaded_locations():
         raise LinkError(
             f"The external data of {name} ({listing(sorted(locations))}) is not loaded, and a "
-            "proto "
-            "does not know its folder. Pass the model's path instead."
+            "proto does not know its folder. Pass the model's path instead."
         )
     return Artifact(skeleton, Given(source), name)
 

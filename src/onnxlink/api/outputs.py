@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from onnxlink._errors import LinkError, suggestion
 from onnxlink._report import Rename, Report
 from onnxlink.api.values import Part, Value
-from onnxlink.linking.wiring import End, Feed
+from onnxlink.linking.wires import End, Feed
 
 Outputs = Mapping[str, Value | str] | Iterable[Value | str] | Value | str
 

@@ -12,20 +12,21 @@ from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError
 from onnxlink._report import Rename, Report
 from onnxlink.api import outputs as output_names
-from onnxlink.api.model import Model, Source, artifact_of, finished
+from onnxlink.api.finishing import finished_link
+from onnxlink.api.model import Model, Source, artifact_of
 from onnxlink.api.outputs import Outputs
-from onnxlink.api.parts import finish_linking, working_copy
 from onnxlink.api.values import Part, Value
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
+from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.walk import initializer_names
 from onnxlink.linking import linker
-from onnxlink.linking.origin import Artifact, Wired, WiredPart
 from onnxlink.linking.pruning import cut
-from onnxlink.linking.wiring import End, Feed, Piece, feedable_inputs, how_to_cast, require_fit
+from onnxlink.linking.wires import End, Feed, WiredPart, how_to_cast, require_fit
 from onnxlink.opsets.target import Opset, requested_versions
-from onnxlink.showing import diagram, drawing
-from onnxlink.storage.skeleton import Skeleton
+from onnxlink.origins.artifact import Artifact
+from onnxlink.origins.wired import Wired
+from onnxlink.showing import drawing
 
 
 class Pipeline:
@@ -35,6 +36,7 @@ class Pipeline:
         self._parts: dict[str, Part] = {}
         # For each input: the first part that reads it as it is, and the type that suits all.
         self._inputs: dict[str, tuple[End, TypeProto]] = {}
+        self._artifacts: dict[str, Artifact] = {}
         self._renamed: list[Rename] = []
 
     def input(self, name: str) -> Value:
@@ -61,21 +63,22 @@ class Pipeline:
         """
         report = Report(renamed=list(self._renamed))
         parts, named = self._wiring(outputs, report)
-        pieces = [Piece(part.name, _with_taps(part), dict(part.feeds)) for part in parts]
+        pieces = [part.working_copy() for part in parts]
         if outputs is not None:
             cut(pieces, [feed.source for feed in named.values()], report, drop_inputs=True)
             pieces = [piece for piece in pieces if piece.graph.output or piece.graph.input]
         options = linker.Options(pinned=requested_versions(opset))
         linked = linker.link(pieces, list(named.items()), options, report)
-        finish_linking(linked.skeleton, [part.artifact for part in parts], report, dedupe=dedupe)
-        artifact = Artifact(linked.skeleton, Wired(parts, named, linked.names), "pipeline")
-        return finished(artifact, report, verified=verify)
+        origin = Wired(parts, dict(self._artifacts), named, linked.names)
+        artifact = Artifact(linked.skeleton, origin, "pipeline")
+        return finished_link(artifact, report, dedupe=dedupe, verified=verify)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         """The picture in a notebook."""
         if not self._parts:
             return {"text/plain": repr(self)}
-        picture = diagram.of_wiring(*self._wiring(None, Report()))
+        parts, named = self._wiring(None, Report())
+        picture = Wired(parts, self._artifacts, named).picture(None)
         return {"text/plain": repr(self), **drawing.for_notebook(picture)}
 
     def __repr__(self) -> str:
@@ -107,7 +110,10 @@ class Pipeline:
             self._check_wire(values[input_], end, declaration.type, inputs)
         self._inputs.update(inputs)
         self._renamed += renamed
-        wired = WiredPart(name, artifact, {input_: value._feed for input_, value in values.items()})
+        self._artifacts[name] = artifact
+        wired = WiredPart(
+            name, artifact.skeleton, {input_: value._feed for input_, value in values.items()}
+        )
         self._parts[name] = Part(self, wired, values)
         return self._parts[name]
 
@@ -204,10 +210,3 @@ def _same_input_name(first: End, second: End) -> LinkError:
         f"share it: --share {name}, share=[{name!r}], or bind it to p.input({name!r}). If not, "
         f"rename one: --input NEW={second}, or bind it to p.input('NEW')."
     )
-
-
-def _with_taps(part: WiredPart) -> Skeleton:
-    skeleton = working_copy(part.artifact)
-    for name, type_ in part.taps.items():
-        skeleton.proto.graph.output.add(name=name, type=type_)
-    return skeleton

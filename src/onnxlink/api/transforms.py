@@ -10,12 +10,14 @@ from onnxlink._patterns import as_list, select
 from onnxlink._report import Report
 from onnxlink.analysis import schemas
 from onnxlink.analysis.faults import check_against
-from onnxlink.api.model import Model, Source, artifact_of, finished, label_of
+from onnxlink.api.finishing import finished
+from onnxlink.api.model import Model, Source, artifact_of, label_of
 from onnxlink.graph.calls import FunctionId, callee_id, display_name, function_id
 from onnxlink.graph.imports import Versions, canonical
 from onnxlink.graph.walk import describe_node, model_nodes
-from onnxlink.linking.origin import Artifact, Transformed
 from onnxlink.opsets.target import Opset, requested_versions
+from onnxlink.origins.artifact import Artifact
+from onnxlink.origins.single import Transformed
 from onnxlink.passes.convert import convert as convert_pass
 from onnxlink.passes.convert import on_a_copy
 from onnxlink.passes.expand import Expansion

@@ -15,9 +15,8 @@ from onnxlink._errors import LinkError, suggestion
 from onnxlink.analysis.facts import Context, Facts
 from onnxlink.graph import types
 from onnxlink.graph.calls import CallGraph
-from onnxlink.graph.walk import defined_names
-from onnxlink.linking.origin import WiredPart
-from onnxlink.linking.wiring import End, Feed, by_name
+from onnxlink.graph.walk import by_name, defined_names
+from onnxlink.linking.wires import End, Feed, WiredPart
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,7 +69,7 @@ class Part:
 
     def __init__(self, _owner: object, _wired: WiredPart, _inputs: dict[str, Value]) -> None:
         self._owner, self._wired, self._inputs = _owner, _wired, _inputs
-        self._graph = _wired.artifact.skeleton.proto.graph
+        self._graph = _wired.skeleton.proto.graph
         self._outputs = by_name(self._graph.output[:])
 
     @property
@@ -115,7 +114,7 @@ class Part:
 
     @cached_property
     def _facts(self) -> Facts:
-        skeleton = self._wired.artifact.skeleton
+        skeleton = self._wired.skeleton
         return Context(skeleton, CallGraph(skeleton.proto)).main_facts()
 
     def _inner_type(self, name: str) -> TypeProto:

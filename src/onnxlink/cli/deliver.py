@@ -11,10 +11,12 @@ import numpy as np
 
 from onnxlink._errors import LinkError
 from onnxlink._text import counted, printable, readable_size
-from onnxlink.api.model import Model, verify
+from onnxlink.api.model import Model, artifact_of
+from onnxlink.api.verification import verify
 from onnxlink.cli import terminal
 from onnxlink.cli.settings import Delivery
-from onnxlink.showing import diagram, drawing, summary
+from onnxlink.graph.walk import node_count
+from onnxlink.showing import drawing, summary
 from onnxlink.storage import writer
 
 _MOST_LINES_OF_A_KIND = 8
@@ -22,10 +24,11 @@ _MOST_LINES_OF_A_KIND = 8
 
 def deliver(model: Model, settings: Delivery) -> None:
     """Whatever can fail comes before the writing."""
-    artifact, skeleton = model._artifact, model._artifact.skeleton
+    artifact = artifact_of(model)
+    skeleton = artifact.skeleton
     picture = None
     if settings.diagram is not None:
-        picture = drawing.render(diagram.of_model(artifact), settings.diagram)
+        picture = drawing.render(artifact.picture(), settings.diagram)
     outcome = None
     if settings.verifies:
         inputs = _read_inputs(settings.inputs) if settings.inputs else None
@@ -40,7 +43,7 @@ def deliver(model: Model, settings: Delivery) -> None:
                     skeleton, settings.out, external_data=settings.external_data, progress=progress
                 )
 
-    nodes = len(skeleton.proto.graph.node)
+    nodes = node_count(skeleton.proto)
     if settings.json:
         data: dict[str, Any] = model.report.as_data() | summary.interface(skeleton)
         data |= {

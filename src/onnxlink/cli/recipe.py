@@ -7,7 +7,7 @@ from pathlib import Path
 from onnxlink._errors import LinkError, about
 from onnxlink.api.blueprint import Blueprint
 from onnxlink.api.control import loop, switch
-from onnxlink.api.model import Model, load
+from onnxlink.api.model import Model, artifact_of, load
 from onnxlink.cli.settings import Delivery
 from onnxlink.cli.table import Table
 from onnxlink.opsets.target import Opset
@@ -86,7 +86,7 @@ class Recipe:
                     "above."
                 )
         blueprint = Blueprint(
-            {name: self._model(parts, name, dedupe)._artifact for name in parts.values},
+            {name: artifact_of(self._model(parts, name, dedupe)) for name in parts.values},
             is_chain=bool(table.get("chain", bool)),
             wires=table.strings("wires"),
             inputs=table.strings("inputs"),

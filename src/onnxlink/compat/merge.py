@@ -14,10 +14,10 @@ from onnxlink.fast import Census
 from onnxlink.graph.calls import display_name, function_id
 from onnxlink.graph.edit import remove_initializers, remove_where
 from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, set_ir_version, versions_of
-from onnxlink.graph.walk import initializer_names, used_names
+from onnxlink.graph.walk import by_name, initializer_names, used_names
 from onnxlink.linking.linker import Options, link
 from onnxlink.linking.pruning import cut, remove_inputs
-from onnxlink.linking.wiring import End, Feed, Piece, by_name, require_fit
+from onnxlink.linking.wires import End, Feed, WiredPart, require_fit
 from onnxlink.opsets.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
@@ -38,35 +38,35 @@ class Merge:
         names = [skeleton.proto.graph.name for skeleton in (first, second)]
         if names[0] == names[1] or not all(name.isidentifier() for name in names):
             names = ["m1", "m2"]
-        pieces = [Piece(names[0], first), Piece(names[1], second)]
+        parts = [WiredPart(names[0], first), WiredPart(names[1], second)]
         _require_distinct_data_files(first, second)
         if not self.reconcile:
-            _require_same_versions(pieces)
-        self._check_connections(*pieces)
+            _require_same_versions(parts)
+        self._check_connections(*parts)
         ir_version = max(first.proto.ir_version, second.proto.ir_version)
-        for piece, prefix in zip(pieces, self.prefixes, strict=True):
+        for part, prefix in zip(parts, self.prefixes, strict=True):
             if prefix:
-                Prefix(prefix).apply_to_model(piece.skeleton.proto)
-        self._connect(pieces[0], pieces[1], ir_version)
-        outputs = self._chosen_outputs(pieces)
+                Prefix(prefix).apply_to_model(part.skeleton.proto)
+        self._connect(parts[0], parts[1], ir_version)
+        outputs = self._chosen_outputs(parts)
         report = Report()
         if self.inputs or self.outputs:
-            wanted_inputs = self._chosen_inputs(pieces)
-            cut(pieces, [feed.source for _, feed in outputs], report, drop_inputs=False)
-            for piece in pieces:
-                _keep_inputs(piece, wanted_inputs)
-        self._require_distinct_interface(pieces, outputs)
+            wanted_inputs = self._chosen_inputs(parts)
+            cut(parts, [feed.source for _, feed in outputs], report, drop_inputs=False)
+            for part in parts:
+                _keep_inputs(part, wanted_inputs)
+        self._require_distinct_interface(parts, outputs)
         if not self.reconcile:
-            self._require_distinct_names(*pieces)
-            _require_distinct_functions(*pieces)
-            _require_same_metadata(*pieces)
+            self._require_distinct_names(*parts)
+            _require_distinct_functions(*parts)
+            _require_same_metadata(*parts)
         options = Options(are_reconciled=not self.reconcile, as_onnx_compose=True)
-        skeleton = link(pieces, outputs, options, report).skeleton
+        skeleton = link(parts, outputs, options, report).skeleton
         for message in report.warnings:
             warn(message)
         return skeleton
 
-    def _check_connections(self, first: Piece, second: Piece) -> None:
+    def _check_connections(self, first: WiredPart, second: WiredPart) -> None:
         """By the models' own names, which are those that the caller wrote."""
         outputs, inputs = by_name(first.graph.output), by_name(second.graph.input)
         sources: dict[str, str] = {}
@@ -86,49 +86,49 @@ class Merge:
             if name in sources:
                 raise LinkError(f"The input {name!r} is fed twice: by io_map and by shared_inputs.")
 
-    def _connect(self, first: Piece, second: Piece, ir_version: int) -> None:
-        for piece, prefix in zip((first, second), self.prefixes, strict=True):
+    def _connect(self, first: WiredPart, second: WiredPart, ir_version: int) -> None:
+        for part, prefix in zip((first, second), self.prefixes, strict=True):
             shared = {prefix + name: Feed(End(None, name)) for name in self.shared_inputs}
             wired = {
                 prefix + target: Feed(End(first.name, self.prefixes[0] + source))
-                for source, target in (self.io_map if piece is second else ())
+                for source, target in (self.io_map if part is second else ())
             }
             # First, so that an IR 3 weight that is fed remains an input.
-            remove_initializers(piece.graph, wired)
-            set_ir_version(piece.skeleton.proto, ir_version)
-            own = {value.name: Feed(End(None, value.name)) for value in piece.graph.input}
-            piece.feeds = {name: wired.get(name) or shared.get(name) or own[name] for name in own}
+            remove_initializers(part.graph, wired)
+            set_ir_version(part.skeleton.proto, ir_version)
+            own = {value.name: Feed(End(None, value.name)) for value in part.graph.input}
+            part.feeds = {name: wired.get(name) or shared.get(name) or own[name] for name in own}
 
-    def _chosen_outputs(self, pieces: Sequence[Piece]) -> list[tuple[str, Feed]]:
-        consumed = {feed.source for feed in pieces[1].feeds.values()}
-        ends = [End(piece.name, value.name) for piece in pieces for value in piece.graph.output]
+    def _chosen_outputs(self, parts: Sequence[WiredPart]) -> list[tuple[str, Feed]]:
+        consumed = {feed.source for feed in parts[1].feeds.values()}
+        ends = [End(part.name, value.name) for part in parts for value in part.graph.output]
         free = [end for end in ends if end not in consumed]
         if self.outputs:
             chosen = set()
             for name in self.outputs:
                 found = [end for end in free if end.name == name] or self._find(
-                    name, ends, pieces, "output"
+                    name, ends, parts, "output"
                 )
                 chosen.update(found)
             free = [end for end in ends if end in chosen]
         return [(end.name, Feed(end)) for end in free]
 
-    def _chosen_inputs(self, pieces: Sequence[Piece]) -> set[str] | None:
+    def _chosen_inputs(self, parts: Sequence[WiredPart]) -> set[str] | None:
         if not self.inputs:
             return None
         ends = [
-            End(piece.name, feed.source.name)
-            for piece in pieces
-            for feed in piece.feeds.values()
+            End(part.name, feed.source.name)
+            for part in parts
+            for feed in part.feeds.values()
             if feed.source.part is None
         ]
-        return {end.name for name in self.inputs for end in self._find(name, ends, pieces, "input")}
+        return {end.name for name in self.inputs for end in self._find(name, ends, parts, "input")}
 
-    def _find(self, name: str, ends: list[End], pieces: Sequence[Piece], kind: str) -> list[End]:
+    def _find(self, name: str, ends: list[End], parts: Sequence[WiredPart], kind: str) -> list[End]:
         """By the result's name, or by an unprefixed one if only one value has that."""
         if found := [end for end in ends if end.name == name]:
             return found
-        prefix_of = {piece.name: p for piece, p in zip(pieces, self.prefixes, strict=True)}
+        prefix_of = {part.name: p for part, p in zip(parts, self.prefixes, strict=True)}
         found = [end for end in ends if end.name == prefix_of[end.part or ""] + name]
         if len(set(found)) > 1:
             raise LinkError(
@@ -139,16 +139,16 @@ class Merge:
         return found
 
     def _require_distinct_interface(
-        self, pieces: Sequence[Piece], outputs: list[tuple[str, Feed]]
+        self, parts: Sequence[WiredPart], outputs: list[tuple[str, Feed]]
     ) -> None:
         """One name for two values is an error even when reconciling: only the caller knows."""
         # By name in the result: which value it is, a shared input being no part's.
         values: dict[str, End] = {}
         same_as: dict[End, End] = {}
-        for piece, prefix in zip(pieces, self.prefixes, strict=True):
+        for part, prefix in zip(parts, self.prefixes, strict=True):
             shared = {prefix + name for name in self.shared_inputs}
-            for name, feed in piece.feeds.items():
-                source, end = feed.source, End(piece.name, name)
+            for name, feed in part.feeds.items():
+                source, end = feed.source, End(part.name, name)
                 same_as[end] = (
                     end
                     if source.part is None and name not in shared
@@ -175,7 +175,7 @@ class Merge:
                     "model a prefix, with prefix1= or prefix2=."
                 )
 
-    def _require_distinct_names(self, first: Piece, second: Piece) -> None:
+    def _require_distinct_names(self, first: WiredPart, second: WiredPart) -> None:
         connected = {self.prefixes[1] + name for name in self.shared_inputs}
         connected |= {self.prefixes[1] + target for _, target in self.io_map}
         both = Census(first.graph).top_edge_names() & Census(second.graph).top_edge_names()
@@ -197,21 +197,21 @@ def _require_known(name: str, known: Collection[str], what: str) -> None:
         raise LinkError(f"{name!r} is not an {what}. {suggestion(name, known)}")
 
 
-def _keep_inputs(piece: Piece, wanted: set[str] | None) -> None:
+def _keep_inputs(part: WiredPart, wanted: set[str] | None) -> None:
     """Take out the inputs that `inputs=` leaves out. One with a default becomes a constant."""
     if wanted is None:
         return
     left_out = {
-        n for n, f in piece.feeds.items() if f.source.part is None and f.source.name not in wanted
+        n for n, f in part.feeds.items() if f.source.part is None and f.source.name not in wanted
     }
-    used = set(used_names(piece.graph))
-    constants = left_out & used & set(initializer_names(piece.graph))
-    if missing := sorted(piece.feeds[name].source.name for name in (left_out & used) - constants):
+    used = set(used_names(part.graph))
+    constants = left_out & used & set(initializer_names(part.graph))
+    if missing := sorted(part.feeds[name].source.name for name in (left_out & used) - constants):
         raise LinkError(f"inputs= leaves out {listing(missing)}, which the outputs need.")
-    remove_inputs(piece, left_out - used)
-    if piece.skeleton.proto.ir_version not in range(1, FIRST_IR_WITH_CONSTANT_INITIALIZERS):
-        remove_where(piece.graph.input, lambda value: value.name in constants)
-        piece.feeds = {name: feed for name, feed in piece.feeds.items() if name not in constants}
+    remove_inputs(part, left_out - used)
+    if part.skeleton.proto.ir_version not in range(1, FIRST_IR_WITH_CONSTANT_INITIALIZERS):
+        remove_where(part.graph.input, lambda value: value.name in constants)
+        part.feeds = {name: feed for name, feed in part.feeds.items() if name not in constants}
 
 
 def _require_distinct_data_files(first: Skeleton, second: Skeleton) -> None:
@@ -225,8 +225,8 @@ def _require_distinct_data_files(first: Skeleton, second: Skeleton) -> None:
         )
 
 
-def _require_same_versions(pieces: Sequence[Piece]) -> None:
-    first, second = (piece.skeleton.proto for piece in pieces)
+def _require_same_versions(parts: Sequence[WiredPart]) -> None:
+    first, second = (part.skeleton.proto for part in parts)
     if first.ir_version != second.ir_version:
         raise LinkError(
             f"IR version mismatch {first.ir_version} != {second.ir_version}. {_RECONCILE}"
@@ -240,16 +240,16 @@ def _require_same_versions(pieces: Sequence[Piece]) -> None:
             )
 
 
-def _require_distinct_functions(*pieces: Piece) -> None:
-    first, second = (set(map(function_id, piece.skeleton.proto.functions)) for piece in pieces)
+def _require_distinct_functions(*parts: WiredPart) -> None:
+    first, second = (set(map(function_id, part.skeleton.proto.functions)) for part in parts)
     if both := sorted(map(display_name, first & second)):
         raise LinkError(
             f"The models have overlapping local function names: {listing(both)}. {_RECONCILE}"
         )
 
 
-def _require_same_metadata(*pieces: Piece) -> None:
-    first, second = ({e.key: e.value for e in p.skeleton.proto.metadata_props} for p in pieces)
+def _require_same_metadata(*parts: WiredPart) -> None:
+    first, second = ({e.key: e.value for e in p.skeleton.proto.metadata_props} for p in parts)
     for key, value in first.items():
         if second.get(key, value) != value:
             raise LinkError(

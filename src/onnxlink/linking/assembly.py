@@ -24,7 +24,7 @@ from onnxlink.graph.names import Names
 from onnxlink.graph.walk import initializer_names, model_nodes
 from onnxlink.linking.functions import gather_functions
 from onnxlink.linking.versions import reconcile
-from onnxlink.linking.wiring import Piece
+from onnxlink.linking.wires import WiredPart
 from onnxlink.storage.encoding import unknown_fields
 from onnxlink.storage.skeleton import Skeleton
 
@@ -34,7 +34,7 @@ class Assembly:
 
     def __init__(
         self,
-        pieces: Sequence[Piece],
+        parts: Sequence[WiredPart],
         report: Report,
         *,
         pinned: Versions | None = None,
@@ -43,16 +43,16 @@ class Assembly:
     ) -> None:
         self.skeleton, self.report = Skeleton(), report
         self.model, self.graph = self.skeleton.proto, self.skeleton.proto.graph
-        for piece in pieces:
-            _prepare(piece, report)
-            self.skeleton.take_weights_of(piece.skeleton)
+        for part in parts:
+            _prepare(part, report)
+            self.skeleton.take_weights_of(part.skeleton)
         if are_reconciled:
-            set_versions(self.model, _imports(pieces, {}))
-            self.model.ir_version = pieces[0].skeleton.proto.ir_version
+            set_versions(self.model, _imports(parts, {}))
+            self.model.ir_version = parts[0].skeleton.proto.ir_version
         else:
-            self._reconcile(pieces, pinned or {}, at_least)
-        self._gather_descriptions(pieces)
-        gather_functions(pieces, self.skeleton, report)
+            self._reconcile(parts, pinned or {}, at_least)
+        self._gather_descriptions(parts)
+        gather_functions(parts, self.skeleton, report)
         self._graph_metadata = Metadata(self.graph.metadata_props)
 
     def require_default_domain(self, at_least: int = 0) -> None:
@@ -62,15 +62,15 @@ class Assembly:
             set_versions(self.model, {"": max(at_least, ANY_DEFAULT_OPSET), **versions})
             raise_ir_version(self.model)
 
-    def absorb(self, piece: Piece) -> None:
+    def absorb(self, part: WiredPart) -> None:
         """Append the part's graph, without its inputs and outputs, to the main graph."""
-        graph = piece.graph
-        self._note_moved(self._graph_metadata.add(graph.metadata_props, piece.name), piece)
+        graph = part.graph
+        self._note_moved(self._graph_metadata.add(graph.metadata_props, part.name), part)
         for field in ("input", "output", "name", "doc_string", "metadata_props"):
             graph.ClearField(field)
         self.graph.MergeFrom(graph)
 
-    def settle_default(self, name: str, readers: Sequence[tuple[Piece, str]]) -> None:
+    def settle_default(self, name: str, readers: Sequence[tuple[WiredPart, str]]) -> None:
         """An input that several parts read keeps a default only if they all have the same one."""
         if len(readers) < 2:
             return
@@ -82,73 +82,73 @@ class Assembly:
             if tensor.name == input_
         ]
         agree = len(defaults) == len(readers) and are_equal(defaults, self.skeleton)
-        for piece, input_ in holders[agree:]:
-            remove_initializers(piece.graph, {input_})
+        for part, input_ in holders[agree:]:
+            remove_initializers(part.graph, {input_})
         if holders and not agree:
             self.report.dropped.append(f"the default of {name}, on which its readers disagree")
 
-    def _reconcile(self, pieces: Sequence[Piece], pinned: Versions, at_least: int) -> None:
-        agreed = reconcile(pieces, self.report, pinned, at_least)
-        versions = _imports(pieces, agreed)
+    def _reconcile(self, parts: Sequence[WiredPart], pinned: Versions, at_least: int) -> None:
+        agreed = reconcile(parts, self.report, pinned, at_least)
+        versions = _imports(parts, agreed)
         if "" in versions and "" not in agreed:
             versions[""] = max(versions[""], at_least)
         set_versions(self.model, versions)
         # The checker compares a function's imports with the model's, used or not.
-        for function in (f for piece in pieces for f in piece.skeleton.proto.functions):
+        for function in (f for part in parts for f in part.skeleton.proto.functions):
             own = versions_of(function)
             standard = {d: versions[d] for d in own if d in versions and schemas.newest_version(d)}
             set_versions(function, own | standard)
-        self.model.ir_version = max(piece.skeleton.proto.ir_version for piece in pieces)
-        for piece in pieces:
-            set_ir_version(piece.skeleton.proto, self.model.ir_version)
+        self.model.ir_version = max(part.skeleton.proto.ir_version for part in parts)
+        for part in parts:
+            set_ir_version(part.skeleton.proto, self.model.ir_version)
 
-    def _gather_descriptions(self, pieces: Sequence[Piece]) -> None:
+    def _gather_descriptions(self, parts: Sequence[WiredPart]) -> None:
         metadata = Metadata(self.model.metadata_props)
         configurations: dict[str, DeviceConfigurationProto] = {}
-        names = Names(c.name for piece in pieces for c in piece.skeleton.proto.configuration)
-        for piece in pieces:
-            model = piece.skeleton.proto
-            self._note_moved(metadata.add(model.metadata_props, piece.name), piece)
+        names = Names(c.name for part in parts for c in part.skeleton.proto.configuration)
+        for part in parts:
+            model = part.skeleton.proto
+            self._note_moved(metadata.add(model.metadata_props, part.name), part)
             self.model.MergeFromString(unknown_fields(model))
             for configuration in model.configuration:
                 if configurations.get(configuration.name) == configuration:
                     continue
                 if configuration.name in configurations:
-                    new = names.fresh(f"{piece.name}_{configuration.name}")
+                    new = names.fresh(f"{part.name}_{configuration.name}")
                     self.report.renamed.append(
                         Rename("device configuration", configuration.name, new)
                     )
                     _rename_configuration(model, configuration, new)
                 configurations[configuration.name] = configuration
         self.model.configuration.extend(configurations.values())
-        if text := joined_doc_strings([(piece.name, piece.skeleton.proto) for piece in pieces]):
+        if text := joined_doc_strings([(part.name, part.skeleton.proto) for part in parts]):
             self.model.doc_string = text
 
-    def _note_moved(self, keys: dict[str, str], piece: Piece) -> None:
+    def _note_moved(self, keys: dict[str, str], part: WiredPart) -> None:
         for old, new in keys.items():
-            self.report.renamed.append(Rename("metadata key", f"{old} of {piece.name}", new))
+            self.report.renamed.append(Rename("metadata key", f"{old} of {part.name}", new))
 
 
 def joined_doc_strings(owners: Sequence[tuple[str, ModelProto | GraphProto]]) -> str:
     return "\n\n".join(f"{name}: {owner.doc_string}" for name, owner in owners if owner.doc_string)
 
 
-def _prepare(piece: Piece, report: Report) -> None:
-    model = piece.skeleton.proto
+def _prepare(part: WiredPart, report: Report) -> None:
+    model = part.skeleton.proto
     respell_default_domain(model)
     if model.training_info:
         del model.training_info[:]
-        report.dropped.append(f"the training_info of {piece.name}")
+        report.dropped.append(f"the training_info of {part.name}")
         report.warnings.append(
-            f"Dropped the training_info of {piece.name}: it does not describe the linked model."
+            f"Dropped the training_info of {part.name}: it does not describe the linked model."
         )
 
 
-def _imports(pieces: Sequence[Piece], agreed: Versions) -> Versions:
+def _imports(parts: Sequence[WiredPart], agreed: Versions) -> Versions:
     """Every domain that a part imports. One that no operator uses keeps its first version."""
     versions: Versions = {}
-    for piece in pieces:
-        for domain, version in versions_of(piece.skeleton.proto).items():
+    for part in parts:
+        for domain, version in versions_of(part.skeleton.proto).items():
             versions.setdefault(domain, version)
     return versions | agreed
 

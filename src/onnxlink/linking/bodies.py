@@ -11,7 +11,7 @@ from onnxlink.graph import types
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.walk import constant_tensor
 from onnxlink.linking.naming import Naming
-from onnxlink.linking.wiring import Piece
+from onnxlink.linking.wires import WiredPart
 from onnxlink.storage.weights import stub_key
 
 
@@ -33,9 +33,9 @@ def symbols_in(graph: GraphProto) -> list[str]:
     return list(dict.fromkeys(d.dim_param for d in types.symbolic_dimensions(graph)))
 
 
-def lift_weights(piece: Piece, main: GraphProto) -> None:
+def lift_weights(part: WiredPart, main: GraphProto) -> None:
     """Move the part's weights to the main graph, where they are loaded once and can be shared."""
-    body = piece.graph
+    body = part.graph
     main.initializer.extend(body.initializer)
     main.sparse_initializer.extend(body.sparse_initializer)
     lifted = set()

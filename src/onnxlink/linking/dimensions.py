@@ -10,7 +10,7 @@ from onnxlink._errors import LinkError
 from onnxlink._report import Rename, Report
 from onnxlink.graph import types
 from onnxlink.graph.names import Names
-from onnxlink.linking.wiring import Piece
+from onnxlink.linking.wires import WiredPart
 
 Symbol = tuple[int, str]  # the position of a part, and a name in it
 
@@ -20,10 +20,10 @@ _NOT_A_PROMISE = ("?", "None", "-1")  # how some exporters write "unknown"
 class Dimensions:
     """Which symbols are one size, and which have a fixed size."""
 
-    def __init__(self, pieces: Sequence[Piece]) -> None:
-        self._pieces = pieces
-        self._position = {piece.name: position for position, piece in enumerate(pieces)}
-        self._uses = [list(types.symbolic_dimensions(piece.graph)) for piece in pieces]
+    def __init__(self, parts: Sequence[WiredPart]) -> None:
+        self._parts = parts
+        self._position = {part.name: position for position, part in enumerate(parts)}
+        self._uses = [list(types.symbolic_dimensions(part.graph)) for part in parts]
         self._parent: dict[Symbol, Symbol] = {}
         self._fixed: dict[Symbol, int] = {}
         self.fixed_by_name: dict[str, int] = {}
@@ -45,7 +45,7 @@ class Dimensions:
             if len(fixed) > 1:
                 where = " and ".join(f"{part} ({types.describe(type_)})" for part, type_ in ends)
                 raise LinkError(
-                    f"The dimension {first[1]!r} of {self._pieces[first[0]].name} would have to be "
+                    f"The dimension {first[1]!r} of {self._parts[first[0]].name} would have to be "
                     f"both {min(fixed)} and {max(fixed)}, once a value is shared by {where}."
                 )
             self._parent.update((symbol, first) for symbol in symbols if symbol != first)
@@ -56,19 +56,19 @@ class Dimensions:
         names = Names(dimension.dim_param for uses in self._uses for dimension in uses)
         final: dict[Symbol, str] = {}
         given: set[str] = set()
-        for position, (piece, uses) in enumerate(zip(self._pieces, self._uses, strict=True)):
+        for position, (part, uses) in enumerate(zip(self._parts, self._uses, strict=True)):
             new = {}
             for name in dict.fromkeys(dimension.dim_param for dimension in uses):
                 root = self._root((position, name))
                 if root not in final:
                     wanted = root[1]
                     final[root] = (
-                        names.fresh(f"{piece.name}_{wanted}") if wanted in given else wanted
+                        names.fresh(f"{part.name}_{wanted}") if wanted in given else wanted
                     )
                     given.add(wanted)
                     if final[root] != wanted:
                         report.renamed.append(
-                            Rename("dimension", f"{piece.name}.{name}", final[root])
+                            Rename("dimension", f"{part.name}.{name}", final[root])
                         )
                 new[name] = final[root]
             for dimension in uses:

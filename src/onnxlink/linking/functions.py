@@ -12,21 +12,21 @@ from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name,
 from onnxlink.graph.imports import set_versions, versions_of
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import all_nodes, tensors
-from onnxlink.linking.wiring import Piece
+from onnxlink.linking.wires import WiredPart
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import stub_key
 
 
-def gather_functions(pieces: Sequence[Piece], whole: Skeleton, report: Report) -> None:
+def gather_functions(parts: Sequence[WiredPart], whole: Skeleton, report: Report) -> None:
     """Copy the functions to `whole`, and point the parts' calls at them."""
-    if not any(piece.skeleton.proto.functions for piece in pieces):
+    if not any(part.skeleton.proto.functions for part in parts):
         return
-    graphs = [CallGraph(piece.skeleton.proto) for piece in pieces]
+    graphs = [CallGraph(part.skeleton.proto) for part in parts]
     # A function must not take the place of another part's custom operator.
     operators = {id_ for calls in graphs for id_ in calls.operators()}
     names = Names(id_[1] for id_ in operators.union(*(calls.functions for calls in graphs)))
     known: dict[FunctionId, list[FunctionProto]] = {}
-    for piece, calls in zip(pieces, graphs, strict=True):
+    for part, calls in zip(parts, graphs, strict=True):
         new_names: dict[FunctionId, str] = {}
         gained = set()
         # Callees first: two equal bodies differ if what they call does.
@@ -37,16 +37,16 @@ def gather_functions(pieces: Sequence[Piece], whole: Skeleton, report: Report) -
             twin = next((rival for rival in rivals if _are_same(function, rival, whole)), None)
             if twin is None:
                 if rivals or id_ in operators:
-                    function.name = names.fresh(f"{piece.name}_{function.name}")
+                    function.name = names.fresh(f"{part.name}_{function.name}")
                     new = display_name(function_id(function))
                     report.renamed.append(
-                        Rename("function", f"{display_name(id_)} of {piece.name}", new)
+                        Rename("function", f"{display_name(id_)} of {part.name}", new)
                     )
                 rivals.append(twin := function)
                 gained.add(id_)
             if twin.name != id_[1]:
                 new_names[id_] = twin.name
-        _redirect(piece.graph, new_names)
+        _redirect(part.graph, new_names)
         whole.proto.functions.extend(f for id_, f in calls.functions.items() if id_ in gained)
 
 

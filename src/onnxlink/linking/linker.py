@@ -15,10 +15,11 @@ from onnxlink.graph import types
 from onnxlink.graph.edit import remove_initializers, remove_where
 from onnxlink.graph.imports import Versions
 from onnxlink.graph.metadata import Metadata
+from onnxlink.graph.walk import by_name
 from onnxlink.linking.assembly import Assembly, joined_doc_strings
 from onnxlink.linking.dimensions import Dimensions
 from onnxlink.linking.naming import KeptNaming, Naming
-from onnxlink.linking.wiring import End, Feed, Piece, by_name, require_fit
+from onnxlink.linking.wires import End, Feed, WiredPart, require_fit
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -36,36 +37,37 @@ class Linked:
 
 
 def link(
-    pieces: Sequence[Piece], outputs: Sequence[tuple[str, Feed]], options: Options, report: Report
+    parts: Sequence[WiredPart],
+    outputs: Sequence[tuple[str, Feed]],
+    options: Options,
+    report: Report,
 ) -> Linked:
-    """Every input of every piece has a feed, and every wire starts at an output of its piece."""
-    return _Linker(pieces, outputs, options, report).run()
+    """Every input of every part has a feed, and every wire starts at an output of its part."""
+    return _Linker(parts, outputs, options, report).run()
 
 
 class _Linker:
     def __init__(
         self,
-        pieces: Sequence[Piece],
+        parts: Sequence[WiredPart],
         outputs: Sequence[tuple[str, Feed]],
         options: Options,
         report: Report,
     ) -> None:
-        self._pieces, self._outputs, self._options, self._report = pieces, outputs, options, report
+        self._parts, self._outputs, self._options, self._report = parts, outputs, options, report
         self._assembly = Assembly(
-            pieces, report, pinned=options.pinned, are_reconciled=options.are_reconciled
+            parts, report, pinned=options.pinned, are_reconciled=options.are_reconciled
         )
         self._graph = self._assembly.graph
-        self._by_name = {piece.name: piece for piece in pieces}
-        self._inputs = {piece.name: by_name(piece.graph.input[:]) for piece in pieces}
+        self._by_name = {part.name: part for part in parts}
+        self._inputs = {part.name: by_name(part.graph.input[:]) for part in parts}
         self._declared = {
-            End(piece.name, value.name): value
-            for piece in pieces
-            for value in piece.graph.output[:]
+            End(part.name, value.name): value for part in parts for value in part.graph.output[:]
         }
-        self._readers: dict[End, list[tuple[Piece, str]]] = defaultdict(list)
-        for piece in pieces:
-            for name in self._inputs[piece.name]:
-                self._readers[piece.feeds[name].source].append((piece, name))
+        self._readers: dict[End, list[tuple[WiredPart, str]]] = defaultdict(list)
+        for part in parts:
+            for name in self._inputs[part.name]:
+                self._readers[part.feeds[name].source].append((part, name))
         self._names: dict[End, str] = {}
         self._cast_names: dict[Feed, str] = {}
 
@@ -74,28 +76,28 @@ class _Linker:
         self._declare_outputs()
         interface = [value.name for value in (*self._graph.input, *self._graph.output)]
         kept = self._options.as_onnx_compose
-        self._naming = KeptNaming(interface, self._pieces) if kept else Naming(interface)
-        self._graph.name = "_".join(piece.name for piece in self._pieces[:8])
-        if text := joined_doc_strings([(piece.name, piece.graph) for piece in self._pieces]):
+        self._naming = KeptNaming(interface, self._parts) if kept else Naming(interface)
+        self._graph.name = "_".join(part.name for part in self._parts[:8])
+        if text := joined_doc_strings([(part.name, part.graph) for part in self._parts]):
             self._graph.doc_string = text
         self._name_outputs_at_their_source()
-        for piece in self._pieces:
-            self._place(piece)
+        for part in self._parts:
+            self._place(part)
         self._finish_outputs()
         return Linked(self._assembly.skeleton, self._names)
 
     def _join_dimensions(self) -> None:
         """Check every wire, make its dimensions one, and declare the inputs."""
-        dimensions = Dimensions(self._pieces)
+        dimensions = Dimensions(self._parts)
         for source, readers in self._readers.items():
-            ends = [(piece.name, self._inputs[piece.name][name].type) for piece, name in readers]
+            ends = [(part.name, self._inputs[part.name][name].type) for part, name in readers]
             if source.part is None:
                 self._input_declaration(source, readers)
             else:
-                for piece, name in readers:
-                    given = piece.feeds[name].type_from(self._declared[source].type)
-                    target = End(piece.name, name)
-                    require_fit(source, given, target, self._inputs[piece.name][name].type)
+                for part, name in readers:
+                    given = part.feeds[name].type_from(self._declared[source].type)
+                    target = End(part.name, name)
+                    require_fit(source, given, target, self._inputs[part.name][name].type)
                     self._report.wires.append(Wire(str(source), str(target), types.describe(given)))
                 ends.insert(0, (source.part, self._declared[source].type))
             _require_same_shapes(source, ends)
@@ -105,9 +107,11 @@ class _Linker:
             if source.part is None:
                 self._declare_input(source, readers, dimensions.fixed_by_name)
 
-    def _input_declaration(self, source: End, readers: list[tuple[Piece, str]]) -> ValueInfoProto:
+    def _input_declaration(
+        self, source: End, readers: list[tuple[WiredPart, str]]
+    ) -> ValueInfoProto:
         """What an input of the result must be, to suit all that read it."""
-        uncast = [(piece, name) for piece, name in readers if not piece.feeds[name].casts]
+        uncast = [(part, name) for part, name in readers if not part.feeds[name].casts]
         if not uncast:
             raise LinkError(
                 f"The type of the input {source.name!r} is not known, since it is only read "
@@ -116,31 +120,29 @@ class _Linker:
         first = End(uncast[0][0].name, uncast[0][1])
         value = ValueInfoProto()
         value.CopyFrom(self._inputs[uncast[0][0].name][first.name])
-        for piece, name in readers:
-            other = self._inputs[piece.name][name]
-            given = piece.feeds[name].type_from(value.type)
-            require_fit(first, given, End(piece.name, name), other.type, verb="tie the input")
+        for part, name in readers:
+            other = self._inputs[part.name][name]
+            given = part.feeds[name].type_from(value.type)
+            require_fit(first, given, End(part.name, name), other.type, verb="tie the input")
             element = value.type.tensor_type.elem_type
             types.narrow(
                 value.type, types.with_element(other.type, element) if element else other.type
             )
-            Metadata(value.metadata_props).add(other.metadata_props, piece.name)
+            Metadata(value.metadata_props).add(other.metadata_props, part.name)
             if other.doc_string not in value.doc_string:
                 value.doc_string = "\n".join(filter(None, [value.doc_string, other.doc_string]))
         value.name = source.name
         return value
 
     def _declare_input(
-        self, source: End, readers: list[tuple[Piece, str]], fixed: dict[str, int]
+        self, source: End, readers: list[tuple[WiredPart, str]], fixed: dict[str, int]
     ) -> None:
         self._graph.input.append(self._input_declaration(source, readers))
         self._declared[source] = value = self._graph.input[-1]
         self._names[source] = source.name
         self._assembly.settle_default(source.name, readers)
         if len(readers) > 1:
-            self._report.shared[source.name] = [
-                str(End(piece.name, name)) for piece, name in readers
-            ]
+            self._report.shared[source.name] = [str(End(part.name, name)) for part, name in readers]
         # A later part that takes one size only no longer has an input to refuse the others at.
         for dimension in () if self._options.as_onnx_compose else types.dimensions(value.type):
             if (size := fixed.get(dimension.dim_param)) is not None:
@@ -172,20 +174,20 @@ class _Linker:
             feed = Feed(earlier.source, earlier.casts + feed.casts)
         return feed
 
-    def _place(self, piece: Piece) -> None:
-        graph = piece.graph
-        outputs = [End(piece.name, value.name) for value in graph.output[:]]
+    def _place(self, part: WiredPart) -> None:
+        graph = part.graph
+        outputs = [End(part.name, value.name) for value in graph.output[:]]
         bound = {end.name: self._names[end] for end in outputs if end in self._names}
-        bound |= {name: self._name_of(piece.feeds[name]) for name in self._inputs[piece.name]}
+        bound |= {name: self._name_of(part.feeds[name]) for name in self._inputs[part.name]}
         # What is said of an input that something else now provides is said there.
-        feeds = {name: piece.feeds[name] for name in self._inputs[piece.name]}
+        feeds = {name: part.feeds[name] for name in self._inputs[part.name]}
         fed = {name for name, feed in feeds.items() if feed.source.part or feed.casts}
         shared = {name for name, feed in feeds.items() if len(self._readers[feed.source]) > 1}
         remove_initializers(graph, fed)
         remove_where(graph.value_info, lambda value: value.name in fed or value.name in shared)
-        new = self._naming.apply(piece, bound)
+        new = self._naming.apply(part, bound)
         self._names.update((end, new.get(end.name, end.name)) for end in outputs)
-        self._assembly.absorb(piece)
+        self._assembly.absorb(part)
 
     def _name_of(self, feed: Feed) -> str:
         if not feed.casts:

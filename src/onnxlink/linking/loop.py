@@ -11,22 +11,23 @@ from onnxlink.graph import types
 from onnxlink.graph.edit import remove_initializers
 from onnxlink.graph.imports import Versions
 from onnxlink.graph.names import Names
+from onnxlink.graph.walk import by_name
 from onnxlink.linking import bodies
 from onnxlink.linking.assembly import Assembly
 from onnxlink.linking.loop_plan import LoopPlan
 from onnxlink.linking.naming import Naming
 from onnxlink.linking.pruning import cut_to
-from onnxlink.linking.wiring import Piece, by_name
+from onnxlink.linking.wires import WiredPart
 from onnxlink.storage.skeleton import Skeleton
 
 
-def link_loop(piece: Piece, plan: LoopPlan, pinned: Versions, report: Report) -> Skeleton:
+def link_loop(part: WiredPart, plan: LoopPlan, pinned: Versions, report: Report) -> Skeleton:
     kept = {*plan.carried.values(), *plan.collected.values(), *filter(None, [plan.until])}
-    cut_to(piece, kept, report)
-    oldest = bodies.opset_for_control_flow(piece.graph.output)
-    assembly = Assembly([piece], report, pinned=pinned, at_least=oldest)
+    cut_to(part, kept, report)
+    oldest = bodies.opset_for_control_flow(part.graph.output)
+    assembly = Assembly([part], report, pinned=pinned, at_least=oldest)
     assembly.require_default_domain(oldest)
-    _Loop(piece, plan, assembly.graph).build()
+    _Loop(part, plan, assembly.graph).build()
     for target, source in plan.carried.items():
         type_ = by_name(assembly.graph.output)[source].type
         report.wires.append(Wire(source, f"{target} of the next step", types.describe(type_)))
@@ -34,13 +35,13 @@ def link_loop(piece: Piece, plan: LoopPlan, pinned: Versions, report: Report) ->
 
 
 class _Loop:
-    def __init__(self, piece: Piece, plan: LoopPlan, main: GraphProto) -> None:
-        self._piece, self._plan, self._main, self._body = piece, plan, main, piece.graph
-        self._inputs, self._outputs = by_name(piece.graph.input), by_name(piece.graph.output)
+    def __init__(self, part: WiredPart, plan: LoopPlan, main: GraphProto) -> None:
+        self._part, self._plan, self._main, self._body = part, plan, main, part.graph
+        self._inputs, self._outputs = by_name(part.graph.input), by_name(part.graph.output)
 
     def build(self) -> None:
         plan, main, body = self._plan, self._main, self._body
-        main.name, body.name = f"loop_{self._piece.name}", self._piece.name
+        main.name, body.name = f"loop_{self._part.name}", self._part.name
         self._declare()
         self._naming = naming = Naming([value.name for value in (*main.input, *main.output)])
         constant = {
@@ -51,8 +52,8 @@ class _Loop:
         }
         main.initializer.extend(tensor for defaults in first_values.values() for tensor in defaults)
         remove_initializers(body, self._inputs.keys() - constant.keys())
-        naming.apply(self._piece, constant)
-        bodies.lift_weights(self._piece, main)
+        naming.apply(self._part, constant)
+        bodies.lift_weights(self._part, main)
 
         number = self._step_number()
         going = naming.values.fresh("loop/condition")
@@ -98,7 +99,7 @@ class _Loop:
         # In the body, a size that changes is not the one that the first value has outside.
         symbols = bodies.symbols_in(self._body)
         fresh = Names(symbols).fresh
-        new = {s: s if s in steady else fresh(f"{self._piece.name}_{s}") for s in symbols}
+        new = {s: s if s in steady else fresh(f"{self._part.name}_{s}") for s in symbols}
         bodies.rename_symbols(self._body, new)
 
     def _steady_symbols(self) -> set[str]:

@@ -11,7 +11,8 @@ from onnx import GraphProto, TensorProto, ValueInfoProto
 from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError, about, suggestion
 from onnxlink.graph import types
-from onnxlink.linking.wiring import by_name, require_fit
+from onnxlink.graph.walk import by_name
+from onnxlink.linking.wires import require_fit
 
 
 @dataclass(frozen=True)

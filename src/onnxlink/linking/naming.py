@@ -9,7 +9,7 @@ from onnx import NodeProto
 from onnxlink.fast import Census
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import each_local, rename
-from onnxlink.linking.wiring import Piece
+from onnxlink.linking.wires import WiredPart
 
 
 class Naming:
@@ -18,30 +18,30 @@ class Naming:
     def __init__(self, interface: Collection[str]) -> None:
         self.values, self.nodes = Names(interface), Names()
 
-    def apply(self, piece: Piece, bound: Mapping[str, str]) -> dict[str, str]:
+    def apply(self, part: WiredPart, bound: Mapping[str, str]) -> dict[str, str]:
         """Rename in place. `bound` has the names that are settled. Returns all the new names."""
-        census = Census(piece.graph)
+        census = Census(part.graph)
         names = dict.fromkeys(filter(None, census.value_names() + census.read_names()))
         # A subgraph may define a bound name again, and that value needs a name of its own.
         own = {
-            name: self.values.fresh(f"{piece.name}/{name}")
+            name: self.values.fresh(f"{part.name}/{name}")
             for name in names
             if name not in bound or census.has_subgraphs
         }
 
         def node_name(node: NodeProto) -> str:
-            return self.nodes.fresh(f"{piece.name}/{node.name or node.op_type}")
+            return self.nodes.fresh(f"{part.name}/{node.name or node.op_type}")
 
         new = own | dict(bound)
-        rename(piece.graph, new, local=each_local(own.__getitem__), node_name=node_name)
+        rename(part.graph, new, local=each_local(own.__getitem__), node_name=node_name)
         return new
 
 
 class KeptNaming(Naming):
     """Names stay as they are, as in onnx.compose, unless they clash."""
 
-    def __init__(self, interface: Collection[str], pieces: Sequence[Piece]) -> None:
-        self._censuses = {piece.name: Census(piece.graph) for piece in pieces}
+    def __init__(self, interface: Collection[str], parts: Sequence[WiredPart]) -> None:
+        self._censuses = {part.name: Census(part.graph) for part in parts}
         self._all = {name: set(census.value_names()) for name, census in self._censuses.items()}
         self._top = {name: set(c.top_value_names()) for name, c in self._censuses.items()}
         self._node_names = {name: census.node_names() for name, census in self._censuses.items()}
@@ -51,22 +51,22 @@ class KeptNaming(Naming):
         self.values = Names(self._any_top.union(*self._all.values()))
         self.nodes = Names(name for names in self._node_names.values() for name in names)
 
-    def apply(self, piece: Piece, bound: Mapping[str, str]) -> dict[str, str]:
-        top = self._top[piece.name]
+    def apply(self, part: WiredPart, bound: Mapping[str, str]) -> dict[str, str]:
+        top = self._top[part.name]
         free = top - bound.keys()
         clashing = free & self._claimed
-        if self._censuses[piece.name].has_subgraphs:
+        if self._censuses[part.name].has_subgraphs:
             unchanged = free | {name for name, new in bound.items() if name == new}
-            clashing |= (self._all[piece.name] - unchanged) & self._any_top
+            clashing |= (self._all[part.name] - unchanged) & self._any_top
         own = {name: self.values.fresh(name) for name in sorted(clashing - {""})}
         self._claimed |= free
         new = {name: new for name, new in (own | dict(bound)).items() if name != new}
 
-        named = list(filter(None, self._node_names[piece.name]))
+        named = list(filter(None, self._node_names[part.name]))
         are_unique = len(set(named)) == len(named) and self._nodes_seen.isdisjoint(named)
         if new or own or not are_unique:
             local = each_local(lambda name: own.get(name, name))
-            rename(piece.graph, new, local=local, node_name=None if are_unique else self._node_name)
+            rename(part.graph, new, local=local, node_name=None if are_unique else self._node_name)
         self._nodes_seen.update(named)
         return new
 

@@ -10,11 +10,11 @@ from onnxlink._text import counted
 from onnxlink.graph.calls import CallGraph, function_id
 from onnxlink.graph.edit import remove_initializers, remove_where
 from onnxlink.graph.index import Index
-from onnxlink.linking.wiring import End, Piece
+from onnxlink.linking.wires import End, WiredPart
 
 
 def cut(
-    pieces: Sequence[Piece], wanted: Iterable[End], report: Report, *, drop_inputs: bool
+    parts: Sequence[WiredPart], wanted: Iterable[End], report: Report, *, drop_inputs: bool
 ) -> None:
     """Cut the parts in place, last one first.
 
@@ -23,12 +23,12 @@ def cut(
     taken: dict[str | None, set[str]] = defaultdict(set)
     for end in wanted:
         taken[end.part].add(end.name)
-    for piece in reversed(pieces):
-        outputs = [value.name for value in piece.graph.output]
-        needed_before = Index(piece.graph).needed(outputs) if drop_inputs else set()
-        needed = cut_to(piece, taken[piece.name], report)
+    for part in reversed(parts):
+        outputs = [value.name for value in part.graph.output]
+        needed_before = Index(part.graph).needed(outputs) if drop_inputs else set()
+        needed = cut_to(part, taken[part.name], report)
         unneeded = set()
-        for name, feed in piece.feeds.items():
+        for name, feed in part.feeds.items():
             source = feed.source
             if name in needed:
                 taken[source.part].add(source.name)
@@ -36,38 +36,38 @@ def cut(
                 unneeded.add(name)
             elif name in needed_before and source.name not in taken[None]:
                 unneeded.add(name)
-                report.dropped.append(f"the input {name} of {piece.name}")
-        remove_inputs(piece, unneeded)
+                report.dropped.append(f"the input {name} of {part.name}")
+        remove_inputs(part, unneeded)
 
 
-def remove_inputs(piece: Piece, names: Collection[str]) -> None:
+def remove_inputs(part: WiredPart, names: Collection[str]) -> None:
     """Remove inputs, with their defaults and their wires."""
     if names:
-        for declared in (piece.graph.input, piece.graph.value_info):
+        for declared in (part.graph.input, part.graph.value_info):
             remove_where(declared, lambda value: value.name in names)
-        remove_initializers(piece.graph, names)
-        piece.feeds = {name: feed for name, feed in piece.feeds.items() if name not in names}
+        remove_initializers(part.graph, names)
+        part.feeds = {name: feed for name, feed in part.feeds.items() if name not in names}
 
 
-def cut_to(piece: Piece, outputs: set[str], report: Report) -> set[str]:
+def cut_to(part: WiredPart, outputs: set[str], report: Report) -> set[str]:
     """Keep only these outputs of one part. Returns the values that they need."""
-    model, graph = piece.skeleton.proto, piece.graph
-    called_before = _called(piece)
+    model, graph = part.skeleton.proto, part.graph
+    called_before = _called(part)
     cut_off = [value.name for value in graph.output if value.name not in outputs]
     remove_where(graph.output, lambda value: value.name not in outputs)
     index = Index(graph)
     removed = index.remove_dead(cut_off)
     nodes, weights, needed = removed.nodes, removed.initializers, {*index.readers, *outputs}
-    if nodes and (uncalled := called_before - _called(piece)):
+    if nodes and (uncalled := called_before - _called(part)):
         remove_where(model.functions, lambda function: function_id(function) in uncalled)
     if nodes or weights:
         what = f"{counted(nodes, 'node')} and {counted(weights, 'weight')}"
-        report.dropped.append(f"{what} of {piece.name} that no output needs")
+        report.dropped.append(f"{what} of {part.name} that no output needs")
     return needed
 
 
-def _called(piece: Piece) -> set[tuple[str, str, str]]:
-    if not piece.skeleton.proto.functions:
+def _called(part: WiredPart) -> set[tuple[str, str, str]]:
+    if not part.skeleton.proto.functions:
         return set()
-    calls = CallGraph(piece.skeleton.proto)
+    calls = CallGraph(part.skeleton.proto)
     return calls.reachable(calls.root_uses)

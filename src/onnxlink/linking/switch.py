@@ -13,11 +13,11 @@ from onnxlink.graph import types
 from onnxlink.graph.edit import remove_initializers
 from onnxlink.graph.imports import Versions
 from onnxlink.graph.names import Names
-from onnxlink.graph.walk import used_names
+from onnxlink.graph.walk import by_name, used_names
 from onnxlink.linking import bodies
 from onnxlink.linking.assembly import Assembly
 from onnxlink.linking.naming import Naming
-from onnxlink.linking.wiring import Piece, by_name
+from onnxlink.linking.wires import WiredPart
 from onnxlink.storage.skeleton import Skeleton
 
 Sides = dict[str, list[ValueInfoProto | None]]  # by name: the declaration in each branch
@@ -25,52 +25,56 @@ Sizer = Callable[[types.Size, types.Size], types.Size]
 
 
 def link_switch(
-    condition: str, pieces: list[Piece], optional: Iterable[str], pinned: Versions, report: Report
+    condition: str,
+    parts: list[WiredPart],
+    optional: Iterable[str],
+    pinned: Versions,
+    report: Report,
 ) -> Skeleton:
-    """`pieces` are the branch for true and the branch for false."""
-    inputs, outputs = _sides(pieces, "input"), _sides(pieces, "output")
-    _require_distinct(condition, inputs, outputs, pieces)
+    """`parts` are the branch for true and the branch for false."""
+    inputs, outputs = _sides(parts, "input"), _sides(parts, "output")
+    _require_distinct(condition, inputs, outputs, parts)
     empty_by_default = select(optional, inputs, "input")
     for name in empty_by_default:
-        _require_can_be_empty(name, inputs[name], pieces)
-    results = [value for piece in pieces for value in piece.graph.output]
+        _require_can_be_empty(name, inputs[name], parts)
+    results = [value for part in parts for value in part.graph.output]
     oldest = bodies.opset_for_control_flow(results)
-    assembly = Assembly(pieces, report, pinned=pinned, at_least=oldest)
+    assembly = Assembly(parts, report, pinned=pinned, at_least=oldest)
     assembly.require_default_domain(oldest)
     main = assembly.graph
     main.name = f"switch_{condition}"
 
-    inputs, outputs = _sides(pieces, "input"), _sides(pieces, "output")  # as converted
+    inputs, outputs = _sides(parts, "input"), _sides(parts, "output")  # as converted
     main.input.append(helper.make_tensor_value_info(condition, TensorProto.BOOL, []))
-    _declare(assembly, pieces, inputs, outputs)
+    _declare(assembly, parts, inputs, outputs)
     for name, sides in inputs.items():
-        readers = [(piece, name) for piece, side in zip(pieces, sides, strict=True) if side]
+        readers = [(part, name) for part, side in zip(parts, sides, strict=True) if side]
         assembly.settle_default(name, readers)
         if len(readers) > 1:
-            report.shared[name] = [f"{piece.name}.{name}" for piece in pieces]
+            report.shared[name] = [f"{part.name}.{name}" for part in parts]
 
     naming = Naming([condition, *inputs, *outputs])
-    for position, piece in enumerate(pieces):
-        remove_initializers(piece.graph, empty_by_default)
-        naming.apply(piece, {name: name for name, sides in inputs.items() if sides[position]})
-        bodies.lift_weights(piece, main)
+    for position, part in enumerate(parts):
+        remove_initializers(part.graph, empty_by_default)
+        naming.apply(part, {name: name for name, sides in inputs.items() if sides[position]})
+        bodies.lift_weights(part, main)
         made = [
-            sides[position] or _add_empty(piece, name, _either(sides).type, naming)
+            sides[position] or _add_empty(part, name, _either(sides).type, naming)
             for name, sides in outputs.items()
         ]
-        bodies.set_outputs(piece.graph, made, naming)
-        piece.graph.name = piece.name
+        bodies.set_outputs(part.graph, made, naming)
+        part.graph.name = part.name
     declared = by_name(main.input)
     main.initializer.extend(_empty_tensor(name, declared[name].type) for name in empty_by_default)
-    branches = {"then_branch": pieces[0].graph, "else_branch": pieces[1].graph}
+    branches = {"then_branch": parts[0].graph, "else_branch": parts[1].graph}
     name = naming.nodes.fresh(main.name)
     main.node.append(helper.make_node("If", [condition], list(outputs), name, **branches))  # type: ignore[arg-type]
     report.notes += [f"{name} is empty unless it is fed" for name in empty_by_default]
     return assembly.skeleton
 
 
-def _sides(pieces: list[Piece], field: str) -> Sides:
-    declared = [by_name(getattr(piece.graph, field)) for piece in pieces]
+def _sides(parts: list[WiredPart], field: str) -> Sides:
+    declared = [by_name(getattr(part.graph, field)) for part in parts]
     return {name: [each.get(name) for each in declared] for each in declared for name in each}
 
 
@@ -78,14 +82,16 @@ def _either(sides: list[ValueInfoProto | None]) -> ValueInfoProto:
     return next(side for side in sides if side is not None)
 
 
-def _require_distinct(condition: str, inputs: Sides, outputs: Sides, pieces: list[Piece]) -> None:
+def _require_distinct(
+    condition: str, inputs: Sides, outputs: Sides, parts: list[WiredPart]
+) -> None:
     if not isinstance(condition, str) or not condition:
         raise LinkError(
             f"The condition is the name of a new input, and {condition!r} is not a name."
         )
 
     def owner(sides: list[ValueInfoProto | None]) -> str:
-        return pieces[sides[0] is None].name
+        return parts[sides[0] is None].name
 
     for kind, values in (("input", inputs), ("output", outputs)):
         if condition in values:
@@ -96,8 +102,8 @@ def _require_distinct(condition: str, inputs: Sides, outputs: Sides, pieces: lis
         for name, (first, second) in values.items():
             if first and second and (problem := types.kind_conflict(first.type, second.type)):
                 raise LinkError(
-                    f"The {kind} {name!r} is {types.describe(first.type)} in {pieces[0].name} and "
-                    f"{types.describe(second.type)} in {pieces[1].name}: {problem}."
+                    f"The {kind} {name!r} is {types.describe(first.type)} in {parts[0].name} and "
+                    f"{types.describe(second.type)} in {parts[1].name}: {problem}."
                 )
     for name in inputs.keys() & outputs.keys():
         raise LinkError(
@@ -108,11 +114,11 @@ def _require_distinct(condition: str, inputs: Sides, outputs: Sides, pieces: lis
 
 
 def _require_can_be_empty(
-    name: str, sides: list[ValueInfoProto | None], pieces: list[Piece]
+    name: str, sides: list[ValueInfoProto | None], parts: list[WiredPart]
 ) -> None:
-    if all(side and name in used_names(p.graph) for side, p in zip(sides, pieces, strict=True)):
+    if all(side and name in used_names(p.graph) for side, p in zip(sides, parts, strict=True)):
         raise LinkError(
-            f"The input {name!r} cannot be optional: both {pieces[0].name} and {pieces[1].name} "
+            f"The input {name!r} cannot be optional: both {parts[0].name} and {parts[1].name} "
             "read it."
         )
     type_ = _either(sides).type
@@ -124,7 +130,7 @@ def _require_can_be_empty(
         )
 
 
-def _declare(assembly: Assembly, pieces: list[Piece], inputs: Sides, outputs: Sides) -> None:
+def _declare(assembly: Assembly, parts: list[WiredPart], inputs: Sides, outputs: Sides) -> None:
     """Declare what holds on both branches, and give the branches' symbols the same meaning.
 
     A symbol of the result stands for a pair of sizes, one for each branch. So two dimensions have
@@ -156,9 +162,9 @@ def _declare(assembly: Assembly, pieces: list[Piece], inputs: Sides, outputs: Si
 
     shared = {name: both(sides, input_size) for name, sides in inputs.items()}
     made = {name: both(sides, output_size) for name, sides in outputs.items()}
-    for piece, own in zip(pieces, meaning, strict=True):
-        own.update({s: names.fresh(s) for s in bodies.symbols_in(piece.graph) if s not in own})
-        bodies.rename_symbols(piece.graph, own)
+    for part, own in zip(parts, meaning, strict=True):
+        own.update({s: names.fresh(s) for s in bodies.symbols_in(part.graph) if s not in own})
+        bodies.rename_symbols(part.graph, own)
     for name, sides in inputs.items():
         assembly.graph.input.append(_either(sides))
         assembly.graph.input[-1].type.CopyFrom(shared[name] or _either(sides).type)
@@ -185,7 +191,7 @@ def _empty_tensor(name: str, type_: TypeProto) -> TensorProto:
     return TensorProto(name=name, data_type=type_.tensor_type.elem_type, dims=sizes)
 
 
-def _add_empty(piece: Piece, name: str, type_: TypeProto, naming: Naming) -> ValueInfoProto:
+def _add_empty(part: WiredPart, name: str, type_: TypeProto, naming: Naming) -> ValueInfoProto:
     """Let a branch give nothing for an output that only the other one makes."""
     empty = _empty_type(type_)
     inner = types.content(empty)
@@ -198,7 +204,7 @@ def _add_empty(piece: Piece, name: str, type_: TypeProto, naming: Naming) -> Val
         op_type, attributes = "Optional", {"type": inner}
     else:
         raise LinkError(
-            f"{piece.name} has no output {name!r}, and a {types.describe(type_)} cannot be empty."
+            f"{part.name} has no output {name!r}, and a {types.describe(type_)} cannot be empty."
         )
-    output = bodies.add_node(piece.graph, naming, op_type, [], f"{piece.name}/{name}", **attributes)
+    output = bodies.add_node(part.graph, naming, op_type, [], f"{part.name}/{name}", **attributes)
     return helper.make_value_info(output, empty)

@@ -10,7 +10,7 @@ from onnxlink.analysis import schemas
 from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.graph.walk import node_count
-from onnxlink.linking.wiring import Piece
+from onnxlink.linking.wires import WiredPart
 from onnxlink.opsets import steps
 from onnxlink.opsets.refusal import ConversionError, opset_name
 from onnxlink.opsets.target import convertible, operator_versions
@@ -19,11 +19,11 @@ from onnxlink.storage.skeleton import Skeleton
 
 _NODE_WORTH = 100  # bytes, so that models without weights compare by their nodes
 
-Attempt = list[tuple[Piece, Skeleton, Report]]  # each part that moves, with its converted copy
+Attempt = list[tuple[WiredPart, Skeleton, Report]]  # each part that moves, with its converted copy
 
 
 def reconcile(
-    parts: Sequence[Piece], report: Report, pinned: Versions, at_least: int = 0
+    parts: Sequence[WiredPart], report: Report, pinned: Versions, at_least: int = 0
 ) -> Versions:
     """Convert the parts, and return the versions that they now share.
 
@@ -32,7 +32,7 @@ def reconcile(
     return _Reconciler(parts, report).run(pinned, at_least)
 
 
-def size_of(part: Piece) -> int:
+def size_of(part: WiredPart) -> int:
     """Roughly the bytes of a part, to find the biggest."""
     # Classical models keep their weights in attributes.
     tables = sum(node.ByteSize() for node in part.graph.node if node.domain == steps.ML)
@@ -40,7 +40,7 @@ def size_of(part: Piece) -> int:
 
 
 class _Reconciler:
-    def __init__(self, parts: Sequence[Piece], report: Report) -> None:
+    def __init__(self, parts: Sequence[WiredPart], report: Report) -> None:
         self._parts, self._report = parts, report
         self._used = {part.name: _used_versions(part.skeleton) for part in parts}
 
@@ -59,7 +59,7 @@ class _Reconciler:
                 agreed[domain] = self._move_to_best(users, domain, floor)
         return agreed
 
-    def _move_to_pinned(self, users: list[Piece], domain: str, version: int) -> int:
+    def _move_to_pinned(self, users: list[WiredPart], domain: str, version: int) -> int:
         try:
             self._adopt(self._attempt(self._parts, domain, version))
         except ConversionError as error:
@@ -69,7 +69,7 @@ class _Reconciler:
             ) from None
         return version
 
-    def _move_to_best(self, users: list[Piece], domain: str, floor: int) -> int:
+    def _move_to_best(self, users: list[WiredPart], domain: str, floor: int) -> int:
         """Leave the biggest part alone if the others can join it exactly.
 
         A runtime that loads a big model at its own opset may lack a kernel at any other.
@@ -103,7 +103,7 @@ class _Reconciler:
             return version
         raise LinkError(f"{first_error} No other version works for all the parts either.")
 
-    def _attempt(self, parts: Sequence[Piece], domain: str, version: int) -> Attempt:
+    def _attempt(self, parts: Sequence[WiredPart], domain: str, version: int) -> Attempt:
         """Convert copies of the parts, or raise."""
         attempt = []
         for part in parts:

@@ -1,18 +1,19 @@
-"""Storing equal weights once, in the main graph, where every subgraph can read them."""
+"""Storing equal weights once, in the innermost graph that holds all their readers."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnx import GraphProto, TensorProto
 
 from onnxlink._report import Report
 from onnxlink.analysis.equality import equal_groups
-from onnxlink.graph.edit import remove_initializers, remove_where
+from onnxlink.graph.edit import copy_of, remove_initializers, remove_where
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
-from onnxlink.graph.walk import all_graphs, constant_tensor, defined_names
+from onnxlink.graph.walk import constant_tensor, defined_names, subgraphs
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import nominal_size
 
@@ -20,45 +21,96 @@ _SHAPE_TYPES = (TensorProto.INT64, TensorProto.INT32)
 _LONGEST_SHAPE = 128  # bytes
 
 
+@dataclass(eq=False)
+class _Level:
+    """A graph, and the changes that it is due."""
+
+    graph: GraphProto
+    around: tuple[_Level, ...]  # from the main graph inwards
+    replaced: dict[str, str] = field(default_factory=dict)
+    gained: list[TensorProto] = field(default_factory=list)
+
+
 @dataclass
 class _Holder:
-    graph: int  # its position in all_graphs
+    level: _Level
     name: str
     tensor: TensorProto
-    is_main_initializer: bool
+    is_initializer: bool
 
 
-def store_once(skeleton: Skeleton, report: Report) -> None:
-    main = skeleton.proto.graph
-    graphs = list(all_graphs(main))
-    holders = [h for position, graph in enumerate(graphs) for h in _holders(graph, position)]
-    groups = equal_groups([holder.tensor for holder in holders], skeleton)
+def store_once(skeleton: Skeleton) -> Report:
+    report = Report()
+    levels = list(_levels(skeleton.proto.graph, ()))
+    groups = list(_groups([holder for level in levels for holder in _holders(level)], skeleton))
     if not groups:
-        return
-    names = Names.of_values(main)
-    inner_names = {name for graph in graphs[1:] for name in defined_names(graph)}
-    replaced: list[dict[str, str]] = [{} for _ in graphs]
-    gained = []
-    for group in groups:
-        members = [holders[position] for position in group]
-        keeper = next((member for member in members if member.is_main_initializer), members[0])
-        # A name that a subgraph defines would hide the shared weight there.
-        name = names.fresh(keeper.name) if keeper.name in inner_names else keeper.name
-        stays = keeper.is_main_initializer and name == keeper.name
+        return report
+    names = Names.of_values(skeleton.proto.graph)
+    definitions = Counter(name for level in levels for name in defined_names(level.graph))
+    for members in groups:
+        home = _innermost_around(members)
+        at_home = [member for member in members if member.level is home and member.is_initializer]
+        keeper = (at_home or members)[0]
+        # Another graph's value of the same name would hide the shared weight.
+        name = names.fresh(keeper.name) if definitions[keeper.name] > 1 else keeper.name
+        stays = bool(at_home) and name == keeper.name
         if not stays:
-            gained.append(TensorProto())
-            gained[-1].CopyFrom(keeper.tensor)
-            gained[-1].name = name
+            home.gained.append(copy_of(keeper.tensor))
+            home.gained[-1].name = name
         for member in members:
             if member is not keeper or not stays:
-                replaced[member.graph][member.name] = name
+                member.level.replaced[member.name] = name
         report.equal_weights += len(members) - 1
         report.bytes_saved += (len(members) - 1) * nominal_size(keeper.tensor)
     # From the inside out, so that a graph's own names still hide those of the graphs around it.
-    for graph, new in reversed(list(zip(graphs, replaced, strict=True))):
-        if new:
-            _replace(graph, new)
-    main.initializer.extend(gained)
+    for level in reversed(levels):
+        if level.replaced:
+            _replace(level.graph, level.replaced)
+        level.graph.initializer.extend(level.gained)
+    return report
+
+
+def _levels(graph: GraphProto, around: tuple[_Level, ...]) -> Iterator[_Level]:
+    yield (level := _Level(graph, around))
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from _levels(inner, (*around, level))
+
+
+def _holders(level: _Level) -> list[_Holder]:
+    graph = level.graph
+    # An input's initializer is only its default, and outputs and annotated values need their names.
+    fixed = {value.name for value in (*graph.input, *graph.output)}
+    fixed.update(note.tensor_name for note in graph.quantization_annotation)
+    found = [_Holder(level, tensor.name, tensor, True) for tensor in graph.initializer[:]]
+    for node in graph.node:
+        if (tensor := constant_tensor(node)) is not None and _is_weight(tensor):
+            found.append(_Holder(level, node.output[0], tensor, False))
+    return [holder for holder in found if holder.name not in fixed]
+
+
+def _groups(holders: list[_Holder], skeleton: Skeleton) -> Iterator[list[_Holder]]:
+    for positions in equal_groups([holder.tensor for holder in holders], skeleton):
+        members = [holders[position] for position in positions]
+        if _is_weight(members[0].tensor):
+            yield members
+            continue
+        by_level: dict[_Level, list[_Holder]] = {}
+        for member in members:
+            by_level.setdefault(member.level, []).append(member)
+        yield from (group for group in by_level.values() if len(group) > 1)
+
+
+def _is_weight(tensor: TensorProto) -> bool:
+    """Scalars, axes and shapes stay in their readers' graph, where inference and fusions look."""
+    is_shape = tensor.data_type in _SHAPE_TYPES and nominal_size(tensor) <= _LONGEST_SHAPE
+    return not is_shape and any(size > 1 for size in tensor.dims[:])
+
+
+def _innermost_around(members: list[_Holder]) -> _Level:
+    paths = [(*member.level.around, member.level) for member in members]
+    shared = [level for at, level in enumerate(paths[0]) if all(level in p[at:] for p in paths)]
+    return shared[-1]
 
 
 def _replace(graph: GraphProto, new: dict[str, str]) -> None:
@@ -66,22 +118,3 @@ def _replace(graph: GraphProto, new: dict[str, str]) -> None:
     remove_where(graph.node, lambda node: node.op_type == "Constant" and node.output[0] in new)
     remove_where(graph.value_info, lambda value: value.name in new)
     rename(graph, new)
-
-
-def _holders(graph: GraphProto, position: int) -> Iterator[_Holder]:
-    # An input's initializer is only its default, and outputs and annotated values need their names.
-    fixed = {value.name for value in (*graph.input, *graph.output)}
-    fixed.update(note.tensor_name for note in graph.quantization_annotation)
-    found = [_Holder(position, t.name, t, position == 0) for t in graph.initializer[:]]
-    for node in graph.node:
-        if (tensor := constant_tensor(node)) is not None:
-            found.append(_Holder(position, node.output[0], tensor, False))
-    for holder in found:
-        if holder.name not in fixed and (holder.is_main_initializer or _is_weight(holder.tensor)):
-            yield holder
-
-
-def _is_weight(tensor: TensorProto) -> bool:
-    """Scalars, axes and shapes stay beside their readers, where inference and fusions look."""
-    is_shape = tensor.data_type in _SHAPE_TYPES and nominal_size(tensor) <= _LONGEST_SHAPE
-    return not is_shape and any(size > 1 for size in tensor.dims[:])

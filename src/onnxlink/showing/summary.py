@@ -11,9 +11,8 @@ from onnx import ValueInfoProto
 from onnxlink._text import counted, printable, readable_size
 from onnxlink.graph import types
 from onnxlink.graph.calls import FunctionId, callee_id, display_name, function_id
-from onnxlink.graph.imports import versions_of
+from onnxlink.graph.imports import feedable_inputs, versions_of
 from onnxlink.graph.walk import all_nodes, initializer_names, tensors
-from onnxlink.linking.wiring import feedable_inputs
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import nominal_size
 

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from onnxlink.graph import types
-from onnxlink.verifying.runtime import CannotRun, Values
+from onnxlink.origins.artifact import CannotRun, Values
 
 _STEPS = 3  # for an integer scalar, which is most often a count
 

@@ -10,16 +10,11 @@ from typing import Any
 from onnx import ModelProto
 
 from onnxlink._errors import LinkError
-from onnxlink.linking.origin import Artifact, Given
+from onnxlink.origins.artifact import Artifact, CannotRun, Values
+from onnxlink.origins.single import Given
 from onnxlink.storage import text, writer
 
-Values = dict[str, Any]
-
 _SMALL_ENOUGH_TO_SERIALIZE = 2**30
-
-
-class CannotRun(Exception):  # noqa: N818
-    """onnxruntime refuses a model or its inputs. The message names the model."""
 
 
 class Runtime:
@@ -57,7 +52,7 @@ class Runtime:
         given = model.origin.source if isinstance(model.origin, Given) and not inner else None
         if isinstance(given, Path) and not text.text_format(given):
             skeleton.require_unchanged()
-            with suppress(Exception):  # it follows fewer links than we do
+            with suppress(Exception):  # onnxruntime rejects some symlinked data files; use a copy
                 return self._session(str(given))
         if isinstance(given, ModelProto) and skeleton.weight_bytes() < _SMALL_ENOUGH_TO_SERIALIZE:
             return self._session(given.SerializeToString())

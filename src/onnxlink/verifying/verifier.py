@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import GraphProto, helper
 
 from onnxlink._errors import LinkError, VerificationError, suggestion
 from onnxlink._text import printable
 from onnxlink.graph import types
 from onnxlink.graph.walk import describe_node
-from onnxlink.linking.origin import Artifact, Given, Looped, Switched, Wired
+from onnxlink.origins.artifact import Artifact, CannotRun, Values
 from onnxlink.verifying.compare import Tolerance, has_nan, is_all_nan
 from onnxlink.verifying.inputs import STYLES, Generator
 from onnxlink.verifying.randomness import random_node
-from onnxlink.verifying.replay import Replay
-from onnxlink.verifying.runtime import CannotRun, Runtime, Values
+from onnxlink.verifying.runtime import Runtime
 
 _MOST_CONDITIONS = 4
 
@@ -54,11 +54,11 @@ class Verification:
 def verify(
     model: Artifact, given: Values, sizes: Mapping[str, int], tolerance: Tolerance
 ) -> Verification:
-    if isinstance(model.origin, Given):
+    if not model.origin.sources:
         raise LinkError(
             f"{model.name} was only loaded, so there are no sources to verify it against."
         )
-    _check_request(model, given, sizes)
+    _check_request(model.origin.drawn_for(model), given, sizes)
     with (
         tempfile.TemporaryDirectory(prefix="onnxlink-") as scratch,
         closing(Runtime(Path(scratch))) as runtime,
@@ -67,7 +67,7 @@ def verify(
             return Verification(reason=f"{describe_node(node)} gives random values")
         verifier = _Verifier(model, runtime, tolerance)
         try:
-            for case in _cases(model, given):
+            for case in _cases(model.origin.drawn_for(model), given):
                 verifier.compare(*verifier.expected(case, sizes))
         except CannotRun as error:
             advice = "Other inputs may help: --inputs or --dim (inputs=, dims=)."
@@ -115,16 +115,15 @@ def _cases(model: Artifact, given: Values) -> Iterator[Values]:
 class _Verifier:
     def __init__(self, model: Artifact, runtime: Runtime, tolerance: Tolerance) -> None:
         self._model, self._runtime, self._tolerance = model, runtime, tolerance
-        self._replay = Replay(runtime)
         self.differences: dict[str, float] = {}
 
     def expected(self, given: Values, sizes: Mapping[str, int]) -> tuple[Values, Values]:
         """Inputs that the sources take, and the outputs that they give for them."""
-        failures, best = [], None
+        failures, best, origin = [], None, self._model.origin
         for style in STYLES:
             try:
-                feeds = Generator(style, sizes).complete(self._model.skeleton.proto.graph, given)
-                wanted = self._replay.outputs(self._model, "the source", feeds)
+                drawn = Generator(style, sizes).complete(origin.drawn_for(self._model).graph, given)
+                feeds, wanted = origin.trial(self._model, self, drawn)
             except CannotRun as error:
                 failures.append(error)
                 continue
@@ -153,29 +152,18 @@ class _Verifier:
                 problems[name] = difference.problem
         if not problems:
             return
-        again = self._replay.outputs(self._model, "the source", feeds)
+        again = self._model.replay(self, "the source", feeds)
         if any(self._tolerance.compare(again[name], wanted[name]).problem for name in problems):
             raise CannotRun("the sources give random values")
         found = "; ".join(f"output {name!r}: {problem}" for name, problem in problems.items())
-        culprit = self._first_to_differ(self._model, feeds, next(iter(problems)))
+        culprit = self._model.origin.culprit(self._model, self, feeds, next(iter(problems)))
         raise VerificationError(f"Verification failed, first in {culprit}. In the result, {found}.")
 
-    def _first_to_differ(self, model: Artifact, feeds: Values, output: str) -> str:
-        origin = model.origin
-        if isinstance(origin, Switched):
-            return f"the branch {list(origin.branches)[not feeds[origin.condition]]!r}"
-        if isinstance(origin, Looped):
-            return f"the loop over {origin.step.name!r}"
-        if not isinstance(origin, Wired):
-            return repr(model.name)
-        wanted = self._replay.parts(origin, feeds)
-        with suppress(CannotRun):
-            got = self._runtime.run(model, "the result", feeds, list(origin.names.values()))
-            for part in origin.parts:
-                for end, name in origin.names.items():
-                    if (
-                        end.part == part.name
-                        and self._tolerance.compare(got[name], wanted[end]).problem
-                    ):
-                        return f"the part {part.name!r}, at its value {end.name!r}"
-        return f"the part {origin.outputs[output].source.part!r}"
+    def run(self, model: Artifact, label: str, feeds: Values, inner: Sequence[str] = ()) -> Values:
+        return self._runtime.run(model, label, feeds, inner)
+
+    def complete(self, graph: GraphProto, given: Values) -> Values:
+        return Generator(STYLES[0], {}).complete(graph, given)
+
+    def differ(self, got: Any, wanted: Any) -> bool:
+        return bool(self._tolerance.compare(got, wanted).problem)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto
+from onnx import GraphProto, TypeProto
 
 from onnxlink._errors import LinkError
 from onnxlink.graph import types
-from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS
-from onnxlink.graph.walk import initializer_names
+from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, set_ir_version
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -35,27 +33,26 @@ class Feed:
 
 
 @dataclass
-class Piece:
-    """A part as the linker gets it. The linker uses the skeleton up."""
+class WiredPart:
+    """A model with a name, and what feeds it. Linking uses up a `working_copy` of it."""
 
     name: str
     skeleton: Skeleton
     feeds: dict[str, Feed] = field(default_factory=dict)  # by input
+    taps: dict[str, TypeProto] = field(default_factory=dict)  # the inner values that are read
 
     @property
     def graph(self) -> GraphProto:
         return self.skeleton.proto.graph
 
-
-def by_name(values: Iterable[ValueInfoProto]) -> dict[str, ValueInfoProto]:
-    return {value.name: value for value in values}
-
-
-def feedable_inputs(model: ModelProto) -> dict[str, ValueInfoProto]:
-    """The inputs, without the weights that IR 3 lists among them."""
-    is_old = model.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS
-    weights = set(initializer_names(model.graph)) if is_old else set()
-    return {value.name: value for value in model.graph.input[:] if value.name not in weights}
+    def working_copy(self) -> WiredPart:
+        """A copy in which the taps are outputs, and IR 3's weights are not listed as inputs."""
+        skeleton = self.skeleton.copy()
+        model = skeleton.proto
+        set_ir_version(model, max(model.ir_version, FIRST_IR_WITH_CONSTANT_INITIALIZERS))
+        for name, type_ in self.taps.items():
+            model.graph.output.add(name=name, type=type_)
+        return WiredPart(self.name, skeleton, dict(self.feeds))
 
 
 def differ_only_in_element(first: TypeProto, second: TypeProto) -> bool:

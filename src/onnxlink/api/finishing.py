@@ -1,0 +1,35 @@
+"""The last steps of every function that returns a `Model`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from onnxlink._errors import warn
+from onnxlink._report import Report
+from onnxlink.analysis.faults import check_against
+from onnxlink.api.model import Model
+from onnxlink.api.verification import verify
+from onnxlink.origins.artifact import Artifact
+from onnxlink.passes.dedupe import store_once
+
+
+def finished(artifact: Artifact, report: Report, *, verified: bool) -> Model:
+    for message in report.warnings:
+        warn(message)
+    report.earlier = [(name, source.report) for name, source in artifact.origin.sources.items()]
+    model = Model(replace(artifact, report=report))
+    if verified:
+        verify(model)
+    return model
+
+
+def finished_link(artifact: Artifact, report: Report, *, dedupe: bool, verified: bool) -> Model:
+    skeleton = artifact.skeleton
+    sources = [source.skeleton for source in artifact.origin.sources.values()]
+    skeleton.proto.producer_name = "onnxlink"
+    # A part that was dropped whole still owns its files.
+    skeleton.files = list(dict.fromkeys(file for source in sources for file in source.files))
+    if dedupe:
+        report.add(store_once(skeleton))
+    check_against(skeleton, sources, may_lack_rank=True)
+    return finished(artifact, report, verified=verified)

@@ -1,0 +1,52 @@
+"""Two parts, of which a condition picks one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from onnxlink.linking.wires import WiredPart
+from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
+from onnxlink.origins.values import empty_value, with_defaults
+from onnxlink.showing.diagram import Diagram, Neighbour
+
+
+@dataclass(frozen=True)
+class Switched(Origin):
+    condition: str
+    branches: Sequence[WiredPart]  # for true, then for false; each is fed by inputs of the result
+    artifacts: Mapping[str, Artifact]  # by branch
+    optional: Sequence[str]  # the inputs that are empty unless they are fed
+
+    kind = "switch"
+
+    @property
+    def sources(self) -> Mapping[str | None, Artifact]:
+        return dict(self.artifacts.items())
+
+    def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
+        branch = self._taken(feeds)
+        feeds = with_defaults(result, feeds)
+        given = {n: feeds[f.source.name] for n, f in branch.feeds.items() if f.source.name in feeds}
+        nothing = {value.name: empty_value(value.type) for value in result.graph.output}
+        return nothing | self.artifacts[branch.name].replay(runner, branch.name, given)
+
+    def culprit(self, result: Artifact, runner: Runner, feeds: Values, output: str) -> str:
+        return f"the branch {self._taken(feeds).name!r}"
+
+    def _taken(self, feeds: Values) -> WiredPart:
+        return self.branches[not feeds[self.condition]]
+
+    def picture(self, result: Artifact) -> Diagram:
+        diagram = Diagram()
+        boxes: dict[int, Artifact] = {}
+        readers: dict[str, list[Neighbour]] = {self.condition: []}
+        for branch, when in zip(self.branches, ("true", "false"), strict=True):
+            source = self.artifacts[branch.name]
+            box = source.add_box(diagram, f"{branch.name}: {source.name}")
+            boxes[box] = source
+            readers[self.condition].append((box, when))
+            for feed in branch.feeds.values():
+                readers.setdefault(feed.source.name, []).append((box, ""))
+        result.add_ends(diagram, boxes, readers)
+        return diagram

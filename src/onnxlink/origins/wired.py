@@ -1,0 +1,102 @@
+"""Parts joined by wires."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnx import TypeProto
+
+from onnxlink.graph import types
+from onnxlink.graph.walk import by_name
+from onnxlink.linking.wires import End, Feed, WiredPart
+from onnxlink.origins.artifact import Artifact, CannotRun, Origin, Runner, Values
+from onnxlink.origins.values import cast
+from onnxlink.showing.diagram import Diagram, Neighbour, typed
+
+
+@dataclass(frozen=True)
+class Wired(Origin):
+    parts: Sequence[WiredPart]
+    artifacts: Mapping[str, Artifact]  # by part
+    outputs: Mapping[str, Feed]
+    names: Mapping[End, str] = field(default_factory=dict)  # of the parts' outputs, in the result
+
+    @property
+    def sources(self) -> Mapping[str | None, Artifact]:
+        return dict(self.artifacts.items())
+
+    def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
+        values = self._run_parts(runner, feeds)
+        return {name: cast(values[feed.source], feed) for name, feed in self.outputs.items()}
+
+    def culprit(self, result: Artifact, runner: Runner, feeds: Values, output: str) -> str:
+        wanted = self._run_parts(runner, feeds)
+        with suppress(CannotRun):
+            got = runner.run(result, "the result", feeds, list(self.names.values()))
+            position = {part.name: number for number, part in enumerate(self.parts)}
+            made = [end for end in self.names if end.part is not None]
+            for end in sorted(made, key=lambda end: position[end.part or ""]):
+                if runner.differ(got[self.names[end]], wanted[end]):
+                    return f"the part {end.part!r}, at its value {end.name!r}"
+        return f"the part {self.outputs[output].source.part!r}"
+
+    def _run_parts(self, runner: Runner, feeds: Values) -> dict[End, Any]:
+        """The outputs of all the parts that the result uses."""
+        values = {End(None, name): value for name, value in feeds.items()}
+        used = {end.part for end in self.names}
+        for part in (part for part in self.parts if part.name in used):
+            source = self.artifacts[part.name]
+            fed = {name: feed for name, feed in part.feeds.items() if feed.source in values}
+            given = {name: cast(values[feed.source], feed) for name, feed in fed.items()}
+            # The whole source runs, so it still needs the inputs that pruning took from the result.
+            optional = {tensor.name for tensor in part.graph.initializer} - given.keys()
+            given = runner.complete(part.graph, given)
+            given = {name: value for name, value in given.items() if name not in optional}
+            if part.taps:
+                results = runner.run(source, part.name, given, list(part.taps))
+            else:
+                results = source.replay(runner, part.name, given)
+            values.update((End(part.name, name), value) for name, value in results.items())
+        return values
+
+    def picture(self, result: Artifact | None) -> Diagram:
+        """Once there is a `result`, its declarations are shown, and only the inputs that it has."""
+        diagram = Diagram()
+        known: dict[End, TypeProto] = {}
+        readers: dict[str, list[Neighbour]] = {}
+        boxes: dict[str | None, int] = {}
+        for part in self.parts:
+            boxes[part.name] = box = self.artifacts[part.name].add_box(diagram, part.name)
+            known |= {End(part.name, value.name): value.type for value in part.graph.output}
+            known |= {End(part.name, name): type_ for name, type_ in part.taps.items()}
+            inputs = by_name(part.graph.input)
+            for name, feed in part.feeds.items():
+                source, casts = feed.source, _cast_note(feed)
+                if source.part is None:
+                    known.setdefault(source, inputs[name].type)
+                    label = "" if name == source.name else f"as {name}"
+                    readers.setdefault(source.name, []).append((box, label + casts))
+                else:
+                    text = name if name == source.name else f"{source.name} → {name}"
+                    diagram.arrow(boxes[source.part], box, typed(text, known[source]) + casts)
+        final: dict[str, TypeProto] = {}
+        if result is not None:
+            final = {v.name: v.type for v in (*result.graph.input, *result.graph.output)}
+            readers = {name: ends for name, ends in readers.items() if name in final}
+        taken = [(typed(n, final.get(n, known[End(None, n)])), ends) for n, ends in readers.items()]
+        diagram.ends("input", taken)
+        made = []
+        for name, feed in self.outputs.items():
+            source = feed.source
+            label = "" if name == source.name else source.name
+            type_ = final.get(name) or feed.type_from(known[source])
+            made.append((typed(name, type_), [(boxes[source.part], label)] if source.part else []))
+        diagram.ends("output", made)
+        return diagram
+
+
+def _cast_note(feed: Feed) -> str:
+    return "".join(f" cast to {types.element_name(element)}" for element in feed.casts)
