@@ -59,10 +59,10 @@ def test_a_reference_in_a_real_models_function_is_bound_from_its_calls():
 
 
 def test_unknown_types_leave_the_node_with_a_warning_or_are_an_error():
-    nodes = "g = com.microsoft.Gelu(x) y = LayerNormalization(g, x)"
+    nodes = "g = com.microsoft.Gelu(x) n = LayerNormalization(g, g) y = Cast <to = 1> (n)"
     model = parse(f"g (float[3] x) => (float[3] y) {{ {nodes} }}", com_microsoft=1)
     with pytest.warns(onnxlink.LinkWarning, match="LayerNormalization.*types"):
-        assert operators(expand(model, "LayerNormalization")) == ["Gelu", "LayerNormalization"]
+        assert operators(expand(model, "LayerNormalization")) == operators(model)
     with refused("LayerNormalization", "types"):
         onnxlink.inline(model, expand="LayerNormalization")
 

@@ -1,8 +1,12 @@
-"""What is known of the values in one graph: types and constants, worked out only when asked."""
+"""What is known of the values in one graph: types and constants, worked out only when asked.
+
+Answers come from the facts, which are the model's input types and its weights. What the file
+declares of other values counts only as `claims` describes.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from onnx import (
@@ -12,26 +16,25 @@ from onnx import (
     NodeProto,
     TensorProto,
     TypeProto,
-    ValueInfoProto,
+    helper,
     numpy_helper,
 )
 
 from onnxlink._stack import lazy
 from onnxlink.analysis import folding, inference
+from onnxlink.analysis.claims import forget_unknown_sizes
 from onnxlink.analysis.surroundings import Array, NoSurroundings, Surroundings
-from onnxlink.analysis.ties import tied_values
+from onnxlink.analysis.ties import Ties
 from onnxlink.graph import types
 from onnxlink.graph.calls import CallGraph, callee_id
-from onnxlink.graph.edit import remove_initializers
+from onnxlink.graph.edit import copy_of, remove_initializers
 from onnxlink.graph.imports import (
     FIRST_IR_WITH_CONSTANT_INITIALIZERS,
     Versions,
     versions_of,
 )
 from onnxlink.graph.index import Index
-from onnxlink.graph.walk import (
-    subgraphs,
-)
+from onnxlink.graph.walk import defined_names, subgraphs
 from onnxlink.storage.skeleton import Skeleton
 
 _MOST_SHAPE_VALUES = 64
@@ -49,9 +52,24 @@ class Context:
     def of(cls, skeleton: Skeleton) -> Context:
         return cls(skeleton, CallGraph(skeleton.proto))
 
-    def main_facts(self) -> Facts:
+    def main_facts(self, input_types: Mapping[str, TypeProto] | None = None) -> Facts:
+        """`input_types` replace the declared types of some inputs."""
         model = self.skeleton.proto
-        return Facts(model.graph, versions_of(model), self, NoSurroundings())
+        given = input_types or {}
+        inputs = [given.get(value.name, value.type) for value in model.graph.input[:]]
+        return Facts(model.graph, versions_of(model), self, NoSurroundings(), passed=lambda: inputs)
+
+
+def value_types(
+    skeleton: Skeleton, input_types: Mapping[str, TypeProto] | None = None
+) -> dict[str, TypeProto]:
+    """The type of every value of the main graph that has one, optionally for other input types.
+
+    To ask for a few values only, use `Context.of(skeleton).main_facts(input_types)`.
+    """
+    facts = Context.of(skeleton).main_facts(input_types)
+    found = {name: facts.shaped_type_of(name) for name in defined_names(facts.graph)}
+    return {name: type_ for name, type_ in found.items() if type_ is not None}
 
 
 class Facts:
@@ -65,13 +83,16 @@ class Facts:
         outer: Surroundings,
         *,
         stands_for: Collection[str] = (),
-        inferred_inputs: Callable[[], list[ValueInfoProto]] = list,
+        passed: Callable[[], list[TypeProto]] = list,
     ) -> None:
-        """`stands_for` names values of the outer graph that this one computes in a new way."""
+        """`stands_for` names values of the outer graph that this one computes in a new way.
+
+        `passed` gives the types that the graph's inputs really get, as far as they are known.
+        """
         self.graph, self.versions, self.context, self.outer = graph, versions, context, outer
         self.index = Index(graph)
         self._stands_for = stands_for
-        self._inferred_inputs = inferred_inputs
+        self._passed = passed
         self._added: dict[str, Array] = {}
         self._constants: dict[str, Array | None] = {}
         self._fold_depth = 0
@@ -79,13 +100,10 @@ class Facts:
     def inner(self, node: NodeProto, position: int) -> Facts:
         """The facts of `subgraphs(node)[position]`."""
 
-        def inferred_inputs() -> list[ValueInfoProto]:
-            twin = self._inferred_nodes.get(tuple(node.output))
-            graphs = subgraphs(twin) if twin is not None else []
-            return graphs[position].input[:] if len(graphs) == len(subgraphs(node)) else []
+        def passed() -> list[TypeProto]:
+            return self.inference.final.subgraph_inputs(node, position)
 
-        graph = subgraphs(node)[position]
-        return Facts(graph, self.versions, self.context, self, inferred_inputs=inferred_inputs)
+        return Facts(subgraphs(node)[position], self.versions, self.context, self, passed=passed)
 
     def add_constant(self, name: str, value: Array) -> None:
         self._added[name] = value
@@ -99,24 +117,21 @@ class Facts:
         return self.index.is_read(name)
 
     def type_of(self, name: str) -> TypeProto | None:
-        if not self.defines(name) or name in self._stands_for:
-            return self.outer.type_of(name)
-        return self._stated_type(name) or self._inferred_types.get(name)
+        return self._untied_type(name) or self._tied_type(name)
 
     def shaped_type_of(self, name: str) -> TypeProto | None:
-        if not self.defines(name) or name in self._stands_for:
-            return self.outer.shaped_type_of(name)
-        stated = self._stated_type(name)
-        shape = None if stated is None else types.shape_of(stated)
-        if shape is not None and (name not in self.index.producers or None not in shape):
+        if not self._makes(name):
+            return self.outer.shaped_type_of(name) or self._tied_type(name)
+        if (stated := self._stated_type(name)) is not None:
             return stated
-        return self._inferred_types.get(name, stated)
+        first = self.inference.first.type_of(name)
+        if first is not None and types.shape_of(first) is not None:
+            return first
+        return self.inference.final.type_of(name) or self._tied_type(name)
 
     def element_type(self, name: str) -> int:
-        """Zero if neither inference nor a tie to another value tells."""
+        """Zero if it is not known."""
         known = self.type_of(name)
-        if known is None:
-            known = next(filter(None, map(self.type_of, self._ties.get(name, ()))), None)
         return 0 if known is None else known.tensor_type.elem_type
 
     def constant(self, name: str) -> Array | None:
@@ -164,10 +179,32 @@ class Facts:
     def type_fault(self) -> str | None:
         return inference.type_fault(self._as_model())
 
+    @lazy
+    def inference(self) -> inference.Inference:
+        return inference.Inference(self._as_model())
+
+    def _makes(self, name: str) -> bool:
+        return self.defines(name) and name not in self._stands_for
+
+    def _untied_type(self, name: str) -> TypeProto | None:
+        if not self._makes(name):
+            return self.outer.type_of(name)
+        known = self._stated_type(name) or self.inference.first.type_of(name)
+        return known or self.inference.final.type_of(name)
+
+    def _tied_type(self, name: str) -> TypeProto | None:
+        element = self._ties.element_type(name)
+        return helper.make_tensor_type_proto(element, None) if element else None
+
     def _stated_type(self, name: str) -> TypeProto | None:
+        """The type of a weight or an input, which takes no inference."""
         if name in self._added:
             return types.type_of_tensor(numpy_helper.from_array(self._added[name]))
-        return self._declared.get(name)
+        if name in self._initializers:
+            return types.type_of_tensor(self._initializers[name])
+        if name in self.index.inputs and types.is_known(self._input_types[name]):
+            return self._input_types[name]
+        return self._sparse_types.get(name)
 
     def _stored(self, name: str) -> Array | None:
         if name in self._added:
@@ -179,8 +216,8 @@ class Facts:
         return folding.constant_value(node, self) if node is not None and is_constant else None
 
     @lazy
-    def _ties(self) -> dict[str, list[str]]:
-        return tied_values(self.graph, self.versions)
+    def _ties(self) -> Ties:
+        return Ties(self.graph, self.versions, self._untied_type)
 
     @lazy
     def _overridable(self) -> set[str]:
@@ -193,23 +230,19 @@ class Facts:
         return {t.name: t for t in self.graph.initializer[:] if t.name not in self._overridable}
 
     @lazy
-    def _declared(self) -> dict[str, TypeProto]:
-        declared = inference.types_in(self.graph)
-        declared.update({name: types.type_of_tensor(t) for name, t in self._initializers.items()})
-        sparse = self.graph.sparse_initializer[:]
-        return {s.values.name: types.type_of_tensor(s) for s in sparse} | declared
+    def _sparse_types(self) -> dict[str, TypeProto]:
+        return {s.values.name: types.type_of_tensor(s) for s in self.graph.sparse_initializer[:]}
 
     @lazy
-    def _inferred(self) -> GraphProto:
-        return inference.inferred(self._as_model())
-
-    @lazy
-    def _inferred_types(self) -> dict[str, TypeProto]:
-        return inference.types_in(self._inferred)
-
-    @lazy
-    def _inferred_nodes(self) -> dict[tuple[str, ...], NodeProto]:
-        return {tuple(node.output): node for node in self._inferred.node}
+    def _input_types(self) -> dict[str, TypeProto]:
+        inputs = self.graph.input[:]
+        found = {value.name: copy_of(value.type) for value in inputs}
+        for value, passed in zip(inputs, self._passed() if inputs else (), strict=False):
+            if types.is_known(passed):
+                found[value.name].CopyFrom(passed)
+        for type_ in found.values():
+            forget_unknown_sizes(type_)
+        return found
 
     def _as_model(self) -> ModelProto:
         """The graph as a model of its own, with what it reads from outside as inputs."""
@@ -217,9 +250,8 @@ class Facts:
         graph = model.graph
         graph.CopyFrom(self.graph)
         remove_initializers(graph, self._overridable)  # a default's values say nothing of a run
-        if any(types.shape_of(value.type) is None for value in graph.input):
-            for value, inferred in zip(graph.input, self._inferred_inputs(), strict=False):
-                types.narrow(value.type, inferred.type)
+        for value in graph.input:
+            value.type.CopyFrom(self._input_types[value.name])
         if self.graph is not self.context.skeleton.proto.graph:
             inference.bring_in(self.outer, graph)
         inference.add_functions_and_imports(model, self.context.calls, self.versions)

@@ -2,35 +2,115 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from onnx import (
     AttributeProto,
     FunctionProto,
     GraphProto,
     ModelProto,
+    NodeProto,
     TypeProto,
+    ValueInfoProto,
     checker,
     numpy_helper,
     shape_inference,
 )
 
+from onnxlink._errors import InvalidModelError
+from onnxlink._stack import lazy
+from onnxlink.analysis.claims import forget_unknown_sizes, withdraw_claims
 from onnxlink.analysis.surroundings import Surroundings
+from onnxlink.fast import is_surely_sorted
 from onnxlink.graph import types
 from onnxlink.graph.binding import substitute_attributes
 from onnxlink.graph.calls import CallGraph, callee_id, calls_with_graph_arguments
+from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import Versions, as_imports, used_domains, versions_of
+from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
-from onnxlink.graph.walk import GRAPH_TYPES, all_nodes, declarations, free_names
+from onnxlink.graph.walk import GRAPH_TYPES, all_nodes, by_name, declarations, free_names, subgraphs
 
 _FAILURES = (shape_inference.InferenceError, checker.ValidationError, RuntimeError)
+# Each round of admitting claims runs inference on the whole model, so they must be few.
+_ROUNDS = 3
 
 
-def inferred(model: ModelProto) -> GraphProto:
-    """The graph with all the types that can be worked out."""
-    try:
-        return shape_inference.infer_shapes(model, data_prop=True).graph
-    except _FAILURES:
-        return model.graph
+class Inferred:
+    """The outcome of one run of inference."""
+
+    def __init__(self, model: ModelProto, *, follow_values: bool = True) -> None:
+        try:
+            self.graph = shape_inference.infer_shapes(model, data_prop=follow_values).graph
+        except _FAILURES:
+            self.graph = copy_of(model.graph)
+        given = (value.type for value in declarations(model.graph))
+        self._symbols = {d.dim_param for type_ in given for d in types.dimensions(type_)}
+
+    def type_of(self, name: str) -> TypeProto | None:
+        """The type of a value of the top graph."""
+        value = self._values.get(name)
+        return self._cleaned(value.type) if value and types.is_known(value.type) else None
+
+    def subgraph_inputs(self, node: NodeProto, position: int) -> list[TypeProto]:
+        """What `node` passes to one of its subgraphs."""
+        twin = self._nodes.get(tuple(node.output))
+        graphs = subgraphs(twin) if twin is not None else []
+        inputs = graphs[position].input[:] if len(graphs) == len(subgraphs(node)) else []
+        return [self._cleaned(value.type) for value in inputs]
+
+    def _cleaned(self, type_: TypeProto) -> TypeProto:
+        """Inference makes up names for unknown sizes, and another run uses the same for others."""
+        cleaned = types.without_symbols(type_, keep=self._symbols.__contains__)
+        forget_unknown_sizes(cleaned)
+        return cleaned
+
+    @lazy
+    def _values(self) -> dict[str, ValueInfoProto]:
+        return by_name(declarations(self.graph))
+
+    @lazy
+    def _nodes(self) -> dict[tuple[str, ...], NodeProto]:
+        return {tuple(node.output): node for node in self.graph.node}
+
+
+class Inference:
+    """Infers types from a model's facts, and admits a claim only where those say nothing."""
+
+    def __init__(self, model: ModelProto) -> None:
+        """Uses `model` up."""
+        if not is_surely_sorted(model.graph):
+            with suppress(InvalidModelError):  # the values in a cycle have no types
+                Index(model.graph).sort()
+        self._model = model
+        self._claims = withdraw_claims(model)
+
+    @lazy
+    def first(self) -> Inferred:
+        """From the facts, and the claims on what unknown operators return."""
+        return Inferred(self._model)
+
+    @lazy
+    def final(self) -> Inferred:
+        """With the claims on all other values that would be left without a type or a rank."""
+        inferred = self.first
+        for rounds_left in reversed(range(_ROUNDS)):
+            if not self._claims.admit(inferred.graph, all_at_once=not rounds_left):
+                break
+            inferred = Inferred(self._model)
+        return inferred
+
+    def with_free_sizes_at(self, size: int) -> Inferred:
+        """As `final`, if every free size of the inputs were `size`."""
+        _ = self.final
+        model = copy_of(self._model)
+        for value in model.graph.input:
+            for dimension in types.dimensions(value.type):
+                if not dimension.HasField("dim_value"):
+                    dimension.dim_value = size
+        # To follow values, onnx spells out every vector, and these may now be very long.
+        return Inferred(model, follow_values=False)
 
 
 def type_fault(model: ModelProto) -> str | None:
@@ -41,15 +121,6 @@ def type_fault(model: ModelProto) -> str | None:
         except _FAILURES as error:
             return str(error).splitlines()[0]
     return None
-
-
-def types_in(graph: GraphProto) -> dict[str, TypeProto]:
-    found: dict[str, TypeProto] = {}
-    for value in declarations(graph):
-        adds_to_it = value.name not in found or types.shape_of(value.type) is not None
-        if adds_to_it and types.is_known(value.type):
-            found[value.name] = value.type
-    return found
 
 
 def bring_in(outer: Surroundings, graph: GraphProto) -> None:

@@ -1,18 +1,21 @@
 """Element types that inference cannot reach, such as those after a custom operator.
 
-A schema ties some inputs and outputs to one type. So a type that is declared further on can be
-traced back along such ties.
+A schema ties some inputs and outputs to one type, and allows only one type for others. So a type
+can be traced back from what reads a value.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto
 from onnx.defs import OpSchema
 
 from onnxlink.analysis import schemas
-from onnxlink.graph.imports import Versions
+from onnxlink.graph.imports import Versions, canonical
+
+_TENSOR_TYPES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
 
 
 def parameters_of(node: NodeProto, schema: OpSchema) -> list[tuple[str, OpSchema.FormalParameter]]:
@@ -25,19 +28,42 @@ def parameters_of(node: NodeProto, schema: OpSchema) -> list[tuple[str, OpSchema
     ]
 
 
-def tied_values(graph: GraphProto, versions: Versions) -> dict[str, list[str]]:
-    """For each value, all those that must have the same type."""
-    groups: dict[str, list[str]] = {}
-    for node in graph.node:
-        schema = schemas.schema_at(node.domain, node.op_type, versions.get(node.domain, 0))
-        by_variable = defaultdict(list)
-        for name, parameter in parameters_of(node, schema) if schema else ():
-            if parameter.is_homogeneous:
-                by_variable[parameter.type_str].append(name)
-        for names in by_variable.values():
-            distinct = {id(group): group for group in (groups.setdefault(n, [n]) for n in names)}
-            largest, *others = sorted(distinct.values(), key=len, reverse=True)
-            for other in others:
-                largest += other
-                groups.update(dict.fromkeys(other, largest))
-    return groups
+class Ties:
+    """The values of one graph, in groups that must have the same type."""
+
+    def __init__(
+        self, graph: GraphProto, versions: Versions, known: Callable[[str], TypeProto | None]
+    ) -> None:
+        self._known = known
+        self._groups: dict[str, list[str]] = {}
+        self._required: dict[str, int] = {}
+        self._answers: dict[str, int] = {}  # by the first value of each group
+        for node in graph.node:
+            domain = canonical(node.domain)
+            schema = schemas.schema_at(domain, node.op_type, versions.get(domain, 0))
+            by_variable = defaultdict(list)
+            for name, parameter in parameters_of(node, schema) if schema else ():
+                if parameter.is_homogeneous:
+                    by_variable[parameter.type_str].append(name)
+                if len(allowed := parameter.types) == 1:
+                    self._required[name] = _TENSOR_TYPES.get(min(allowed), 0)
+            for names in by_variable.values():
+                self._join(names)
+
+    def element_type(self, name: str) -> int:
+        """Zero if nothing in the value's group tells."""
+        group = self._groups.get(name, [name])
+        if group[0] not in self._answers:
+            self._answers[group[0]] = next(filter(None, map(self._own_element_type, group)), 0)
+        return self._answers[group[0]]
+
+    def _own_element_type(self, name: str) -> int:
+        type_ = self._known(name)
+        return self._required.get(name, 0) if type_ is None else type_.tensor_type.elem_type
+
+    def _join(self, names: list[str]) -> None:
+        groups = (self._groups.setdefault(name, [name]) for name in names)
+        largest, *others = sorted({id(g): g for g in groups}.values(), key=len, reverse=True)
+        for other in others:
+            largest += other
+            self._groups.update(dict.fromkeys(other, largest))

@@ -6,7 +6,8 @@ protobuf do the loops. Each has a plain twin in the tests. Import from the packa
 
 from onnxlink.fast.census import Census
 from onnxlink.fast.columns import NodeTable
+from onnxlink.fast.order import is_surely_sorted
 from onnxlink.fast.splicing import Replacer, Splicer
 from onnxlink.fast.stamps import Template
 
-__all__ = ["Census", "NodeTable", "Replacer", "Splicer", "Template"]
+__all__ = ["Census", "NodeTable", "Replacer", "Splicer", "Template", "is_surely_sorted"]

@@ -52,6 +52,9 @@ class Census:
     def node_names(self) -> list[str]:
         return self._column("name")
 
+    def op_types(self) -> list[str]:
+        return self._column("op_type")
+
     def written_domains(self) -> set[str]:
         """The domains of the nodes, spelt as they are there."""
         named = self._column("domain")

@@ -5,8 +5,10 @@ from __future__ import annotations
 import secrets
 from collections import Counter
 from collections.abc import Iterable
+from itertools import repeat
 from typing import Any
 
+import numpy as np
 from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import FunctionProto, GraphProto
 
@@ -92,6 +94,26 @@ class NodeTable:
             text.count(NAME_END) == len(cells) and text.count(_ROW_END) < max(self.length, 1)
         )
         return text.split(_ROW_END + NAME_END)
+
+    def producers(self) -> dict[bytes, int]:
+        """The position of the node that makes each value."""
+        cells = self._columns.output[:]
+        if len(cells) == 2 * self.length - 1 and cells[1::2].count(_ROW_END) == self.length - 1:
+            found = dict(zip(cells[::2], range(self.length), strict=True))  # one output each
+        else:
+            ends = np.fromiter(map(_ROW_END.__eq__, cells), np.bool_, len(cells))
+            found = dict(zip(cells, ends.cumsum().tolist(), strict=True))
+        found.pop(b"", None)
+        found.pop(_ROW_END, None)
+        return found
+
+    def reads_ahead(self, producers: dict[bytes, int]) -> bool:
+        """Whether some node has an input that is not made before it."""
+        cells = self._columns.input[:]
+        outside, row_end = -1, -2
+        position_of = (producers | {_ROW_END: row_end}).get
+        made_at = np.fromiter(map(position_of, cells, repeat(outside)), np.int64, len(cells))
+        return bool((made_at >= (made_at == row_end).cumsum()).any())
 
     def prefixed(self, prefix: bytes, given: dict[bytes, bytes], node_names: list[str]) -> bytes:
         """A serialized graph of these flat nodes, with `prefix` on every name that is not given."""
