@@ -22,7 +22,7 @@ bench: $(VENV)/.bench
 
 # The property tests on EXAMPLES new models, shared out among the properties.
 fuzz: $(VENV)/.dev
-	ONNXLINK_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -n auto tests/generated/test_properties.py
+	ONNXLINK_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -n auto tests/generated
 
 fuzz-reader: $(VENV)/.fuzz
 	$(BIN)/python tests/generated/fuzz_reader.py -max_total_time=$(SECONDS)

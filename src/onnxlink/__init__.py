@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from onnxlink import compose, inliner
     from onnxlink._errors import InvalidModelError, LinkError, LinkWarning, VerificationError
-    from onnxlink.api.blueprint import chain
+    from onnxlink.api.chain import chain
     from onnxlink.api.control import loop, switch
     from onnxlink.api.model import Model, load
     from onnxlink.api.pipeline import Pipeline
@@ -44,7 +44,7 @@ __all__ = [
 # Names are imported on first use, so that `onnxlink --help` does not wait for onnx.
 _HOMES = {
     "_errors": ("InvalidModelError", "LinkError", "LinkWarning", "VerificationError"),
-    "api.blueprint": ("chain",),
+    "api.chain": ("chain",),
     "api.control": ("loop", "switch"),
     "api.model": ("Model", "load"),
     "api.pipeline": ("Pipeline",),

@@ -24,7 +24,7 @@ from onnxlink import compose, inliner
 from onnxlink.fast import stamps
 from onnxlink.graph import binding
 
-PROPERTIES = 10
+PROPERTIES = 12
 LONG_RUN = int(os.environ.get("ONNXLINK_EXAMPLES", 0))
 examples = settings(
     max_examples=LONG_RUN // PROPERTIES or 120,

@@ -161,7 +161,9 @@ def test_unprefixed_names_are_accepted_only_if_unambiguous():
 
 def test_an_input_that_is_left_out_becomes_its_default():
     second = parse("s (float[3] u, float[3] gain = {2, 2, 2}) => (float[3] z) { z = Mul(u, gain) }")
-    merged = checked(compose.merge_models(unary("Neg"), second, [("y", "u")], inputs=["x"]))
+    merged = checked(
+        compose.merge_models(unary("Neg", type_="float[3]"), second, [("y", "u")], inputs=["x"])
+    )
     assert names(merged.graph.input) == ["x"]
     assert_close(run(merged, x=X)["z"], -2 * X)
 

@@ -61,25 +61,33 @@ def test_the_merged_t5_decoder(here):
     second, wanted = run("m.onnx", feeds, use_cache=YES), run(with_past, feeds)
     assert_close({name: second.pop(name) for name in wanted}, wanted)
     assert [value.size for value in second.values()] == [0] * 4
-    stored = [
-        tensor.raw_data for tensor in onnx.load("m.onnx").graph.initializer if tensor.raw_data
-    ]
-    assert sorted(stored) == sorted(
-        {t.raw_data for p in (with_past, plain) for t in onnx.load(p).graph.initializer}
-    )
+    written = onnx.load("m.onnx")
+    weights_ = {t.raw_data for p in (with_past, plain) for t in onnx.load(p).graph.initializer}
+    graphs = [written.graph, *(attribute.g for attribute in written.graph.node[0].attribute)]
+    stored = [t.raw_data for graph in graphs for t in graph.initializer if t.raw_data in weights_]
+    assert sorted(stored) == sorted(weights_)
 
 
-def test_weights_are_in_the_main_graph_and_opsets_are_reconciled():
+def test_weights_stay_in_their_branches_and_opsets_are_reconciled():
     constant = dense(1)
     constant.graph.node.insert(
         0, onnx.helper.make_node("Constant", [], ["w"], value=constant.graph.initializer.pop())
     )
     constant.opset_import[0].version = 9
     result = checked(switch("c", then=constant, otherwise=dense(0), verify=True))
-    assert (names(result.graph.initializer), opset_of(result)) == (["then/w", "otherwise/w"], 11)
-    assert operators(result) == ["If", "MatMul", "MatMul"]
+    branches = {a.name: names(a.g.initializer) for a in result.graph.node[0].attribute}
+    assert branches == {"then_branch": [], "else_branch": ["otherwise/w"]}
+    assert (names(result.graph.initializer), opset_of(result)) == ([], 11)
+    assert sorted(operators(result)) == ["Constant", "If", "MatMul", "MatMul"]
 
 
+def test_a_weight_that_both_branches_read_is_in_the_main_graph():
+    result = checked(switch("c", then=dense(0), otherwise=dense(0), verify=True))
+    assert len(result.graph.initializer) == 1
+    assert not any(attribute.g.initializer for attribute in result.graph.node[0].attribute)
+
+
+@pytest.mark.filterwarnings("ignore:The input 'x' is float.B,.,.. to suit both")
 @pytest.mark.parametrize(
     ("first", "second", "inputs", "outputs"),
     [

@@ -42,3 +42,27 @@ def test_a_layer_imports_only_from_below(layer):
     }
     assert own - set(allowed) == set()
     assert [module for module in modules if module.startswith(REPLACED)] == []
+
+
+def test_the_byte_tricks_are_used_only_through_their_package():
+    outside = [path for path in SOURCE.rglob("*.py") if path.parent.name != "fast"]
+    inner = {f"onnxlink.fast.{path.stem}" for path in (SOURCE / "fast").glob("*.py")}
+    modules = {".".join(module.split(".")[:3]) for path in outside for module in imported_by(path)}
+    assert modules & inner == set()
+
+
+def private_members_of_others(path):
+    """Private attributes that a file uses on other objects than `self`, and does not define."""
+    nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    own = {node.attr for node in attributes if getattr(node.value, "id", "") == "self"}
+    own |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    own |= {getattr(node.target, "id", "") for node in nodes if isinstance(node, ast.AnnAssign)}
+    used = {node.attr for node in attributes} - own - {"_replace", "_asdict", "_getframe"}
+    used |= {name.rpartition(".")[2] for name in imported_by(path) if name.count(".") > 1}
+    return {name for name in used if name.startswith("_") and not name.startswith("__")}
+
+
+def test_no_module_uses_the_private_members_of_another():
+    found = {path.name: private_members_of_others(path) for path in SOURCE.rglob("*.py")}
+    assert {name: members for name, members in found.items() if members} == {}

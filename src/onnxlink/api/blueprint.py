@@ -2,49 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 from itertools import pairwise
-from shlex import quote
-
-from onnx import ValueInfoProto
 
 from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError
-from onnxlink._text import printable
-from onnxlink.api.model import Model, Source, artifact_of
-from onnxlink.api.outputs import Outputs, split_at_equals, split_end
-from onnxlink.api.pipeline import Pipeline
-from onnxlink.api.values import Value
+from onnxlink.api.builder import Builder
+from onnxlink.api.spelling import split_at_equals, split_end
 from onnxlink.graph import types
 from onnxlink.graph.imports import feedable_inputs
-from onnxlink.graph.walk import by_name, initializer_names
-from onnxlink.linking.wires import End, differ_only_in_element, how_to_cast
-from onnxlink.opsets.target import Opset
+from onnxlink.linking.joints import Joints
+from onnxlink.linking.wires import End, Feed
+from onnxlink.linking.wiring import Wiring
 from onnxlink.origins.artifact import Artifact
-
-_MOST_CANDIDATES = 6
-
-
-def chain(
-    *sources: Source,
-    share: str | Iterable[str] = (),
-    outputs: Outputs | None = None,
-    opset: Opset | None = None,
-    dedupe: bool = True,
-    verify: bool = False,
-) -> Model:
-    """Link models in a row, each feeding the next.
-
-    An output goes to the next model's input of the same name. Where no name matches, the one
-    pairing whose types fit is taken. `share` names inputs that several models read as one.
-    `outputs` lists `[NAME=]PART.VALUE`, where a part is named after its file or graph.
-    """
-    parts = name_parts([(None, artifact_of(source)) for source in sources])
-    pipeline = Blueprint(parts, is_chain=True, share=patterns.as_list(share)).pipeline()
-    return pipeline.build(outputs=outputs, opset=opset, dedupe=dedupe, verify=verify)
 
 
 def name_parts(parts: Sequence[tuple[str | None, Artifact]]) -> dict[str, Artifact]:
@@ -74,7 +47,7 @@ class Blueprint:
     share: list[str] = field(default_factory=list)
     casts: list[str] = field(default_factory=list)  # PART.IN
 
-    def pipeline(self) -> Pipeline:
+    def wired(self) -> Builder:
         if not self.parts:
             raise LinkError("There is nothing to link: give at least one model.")
         self._declared = {n: feedable_inputs(a.skeleton.proto) for n, a in self.parts.items()}
@@ -91,12 +64,17 @@ class Blueprint:
         for text in self.inputs:
             name, target = self._split(text, "NAME=PART.IN")
             self._feeds[target.part or ""].append((End(None, name), target.name))
-        for earlier, later in pairwise(self.parts if self.is_chain else ()):
-            self._feeds[later] += self._find_wires(earlier, later)
-        pipeline = Pipeline()
+        builder = Builder()
+        joints = Joints(builder.wiring, builder.notes)
         for name in self._in_order():
-            pipeline._add(name, self.parts[name], self._bindings(pipeline, name))
-        return pipeline
+            bound = self._given(builder.wiring, name)
+            if self.is_chain:
+                casts = {
+                    input_ for input_ in self._declared[name] if End(name, input_) in self._cast
+                }
+                bound |= joints.find(name, self.parts[name].skeleton, bound, casts)
+            builder.add(name, self.parts[name], self._with_casts(name, bound))
+        return builder
 
     def _end(self, text: str) -> End:
         return split_end(text, self.parts)
@@ -110,23 +88,20 @@ class Blueprint:
         found = patterns.captures(end.name, self._declared[end.part or ""], f"input of {end.part}")
         return list(found.values())
 
-    def _bound(self, part: str) -> set[str]:
-        return {
-            name for _, target in self._feeds[part] for name in self._targets(End(part, target))
-        }
-
     def _in_order(self) -> list[str]:
         """The parts as given, with each moved behind those that feed it."""
         needs = {
             name: [end.part for end, _ in feeds if end.part] for name, feeds in self._feeds.items()
         }
+        for earlier, later in pairwise(self.parts if self.is_chain else ()):
+            needs[later].append(earlier)
         sorter = TopologicalSorter(needs)
         try:
             sorter.prepare()
         except CycleError as error:
             raise LinkError(
-                f"The wires form a cycle: {' -> '.join(error.args[1])}. To repeat a model, use a "
-                "loop."
+                f"The wires form a cycle: {' -> '.join(error.args[1])}. "
+                "To repeat a model, use a loop."
             ) from None
         position = {name: index for index, name in enumerate(self.parts)}
         ready: list[tuple[int, str]] = []
@@ -138,75 +113,25 @@ class Blueprint:
             sorter.done(order[-1])
         return order
 
-    def _bindings(self, pipeline: Pipeline, part: str) -> list[tuple[str, Value]]:
+    def _given(self, wiring: Wiring, part: str) -> dict[str, Feed]:
+        """The feeds that the wires, inputs and shared names ask for."""
         declared = self._declared[part]
-        given = [
-            (target, pipeline._parts[end.part][end.name] if end.part else pipeline.input(end.name))
-            for end, target in self._feeds[part]
-        ]
-        bound = pipeline._resolve(part, declared, given)
-        bound |= {
-            name: pipeline.input(name)
-            for name in declared
-            if name in self._shared and name not in bound
-        }
-        for name, declaration in declared.items():
-            if End(part, name) in self._cast:
-                if name not in bound:
-                    raise LinkError(
-                        f"Nothing is wired to '{part}.{name}', so there is nothing to cast."
-                    )
-                bound[name] = bound[name].cast(declaration.type.tensor_type.elem_type)
-        return list(bound.items())
+        bindings = [(target, Feed(source)) for source, target in self._feeds[part]]
+        shared = {name: Feed(End(None, name)) for name in declared if name in self._shared}
+        return shared | wiring.resolve(part, declared, bindings)
 
-    def _find_wires(self, earlier: str, later: str) -> list[tuple[End, str]]:
-        outputs = by_name(self.parts[earlier].skeleton.proto.graph.output)
-        taken = self._shared | self._bound(later)
-        free = {name: value for name, value in self._declared[later].items() if name not in taken}
-        if same := [name for name in free if name in outputs]:
-            return [(End(earlier, name), name) for name in same]
-        with_defaults = set(initializer_names(self.parts[later].skeleton.proto.graph))
-        inputs = [value for name, value in free.items() if name not in with_defaults]
-        pairings = [(output, input_) for output in outputs.values() for input_ in inputs]
-        fitting = [(o, i) for o, i in pairings if self._fits(o, i, later)]
-        if len(fitting) == 1:
-            return [(End(earlier, fitting[0][0].name), fitting[0][1].name)]
-        if not fitting and any(end.part == earlier for end, _ in self._feeds[later]):
-            return []
-        raise _cannot_chain(earlier, later, fitting, pairings)
-
-    def _fits(self, output: ValueInfoProto, input_: ValueInfoProto, part: str) -> bool:
-        if End(part, input_.name) in self._cast and differ_only_in_element(
-            output.type, input_.type
-        ):
-            return True
-        return types.conflict(output.type, input_.type) is None
-
-
-Pairing = tuple[ValueInfoProto, ValueInfoProto]
-
-
-def _cannot_chain(
-    earlier: str, later: str, fitting: list[Pairing], every: list[Pairing]
-) -> LinkError:
-    if not every:
-        return LinkError(f"Cannot chain {earlier} to {later}: {later} has no input left to feed.")
-    castable = [(o, i) for o, i in every if differ_only_in_element(o.type, i.type)]
-    candidates = fitting or castable + [pairing for pairing in every if pairing not in castable]
-    lines = [
-        f"--wire {quote(f'{earlier}.{output.name}={later}.{input_.name}')}   "
-        f"({types.describe(output.type)} to {types.describe(input_.type)})"
-        for output, input_ in candidates[:_MOST_CANDIDATES]
-    ]
-    lines += [f"and {len(candidates) - len(lines)} more"] * (len(candidates) > len(lines))
-    problem = f"{len(fitting)} pairings fit" if fitting else "no pairing of types fits"
-    advice = ""
-    if castable and not fitting:
-        target = castable[0][1]
-        cast = how_to_cast(End(later, target.name), target.type)
-        advice = f" The first differs only in its element type. {cast}"
-    return LinkError(
-        f"Cannot chain {earlier} to {later}: no names match, and {problem}.{advice} Say which you "
-        f"mean with `onnxlink link --wire`, or a Pipeline:"
-        + "".join(f"\n  {printable(line)}" for line in lines)
-    )
+    def _with_casts(self, part: str, bound: dict[str, Feed]) -> dict[str, Feed]:
+        cast = dict(bound)
+        for name, declaration in self._declared[part].items():
+            if End(part, name) not in self._cast:
+                continue
+            if name not in bound:
+                raise LinkError(
+                    f"Nothing is wired to '{part}.{name}', so there is nothing to cast."
+                )
+            if not declaration.type.HasField("tensor_type"):
+                found = types.describe(declaration.type)
+                raise LinkError(f"Cannot cast to '{part}.{name}': it is a {found}.")
+            element = declaration.type.tensor_type.elem_type
+            cast[name] = Feed(bound[name].source, (*bound[name].casts, element))
+        return cast

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from onnxlink._patterns import as_list, select
+from onnxlink._patterns import select
 from onnxlink._report import Report
 from onnxlink.api.finishing import finished_link
 from onnxlink.api.model import Model, Source, artifact_of
-from onnxlink.graph.imports import feedable_inputs
 from onnxlink.linking.loop import link_loop
 from onnxlink.linking.loop_plan import plan_loop
 from onnxlink.linking.switch import link_switch
-from onnxlink.linking.wires import End, Feed, WiredPart
+from onnxlink.linking.wires import WiredPart
 from onnxlink.opsets.target import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.looped import Looped
@@ -35,13 +34,14 @@ def switch(
     the other. Inputs that match a glob in `optional` are empty unless they are fed.
     """
     branches = {"then": artifact_of(then), "otherwise": artifact_of(otherwise)}
-    parts = [WiredPart(name, branch.skeleton) for name, branch in branches.items()]
-    for part in parts:
-        part.feeds = {name: Feed(End(None, name)) for name in feedable_inputs(part.skeleton.proto)}
+    parts = [WiredPart.on_its_own(name, branch.skeleton) for name, branch in branches.items()]
+    inputs = dict.fromkeys(name for part in parts for name in part.feeds)
+    empty = select(optional, inputs, "input")
     report = Report()
     copies = [part.working_copy() for part in parts]
-    skeleton = link_switch(condition, copies, as_list(optional), requested_versions(opset), report)
-    empty = select(optional, [name for part in parts for name in part.feeds], "input")
+    skeleton = link_switch(condition, copies, empty, requested_versions(opset), report)
+    for part, copy in zip(parts, copies, strict=True):
+        part.feeds = copy.feeds
     artifact = Artifact(skeleton, Switched(condition, parts, branches, empty), "switch")
     return finished_link(artifact, report, dedupe=dedupe, verified=verify)
 
@@ -69,8 +69,8 @@ def loop(
         if not isinstance(value, Mapping):
             raise TypeError(f"{parameter} must map names to names, and {value!r} does not.")
     source = artifact_of(step)
-    part = WiredPart("step", source.skeleton).working_copy()
-    plan = plan_loop(part.graph, carry, count, until, index, collect or {})
+    part = WiredPart.on_its_own("step", source.skeleton).working_copy()
+    plan = plan_loop(part.skeleton, carry, count, until, index, collect or {})
     report = Report()
     skeleton = link_loop(part, plan, requested_versions(opset), report)
     artifact = Artifact(skeleton, Looped(source, plan), "loop")

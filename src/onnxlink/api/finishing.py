@@ -9,6 +9,7 @@ from onnxlink._report import Report
 from onnxlink.analysis.faults import check_against
 from onnxlink.api.model import Model
 from onnxlink.api.verification import verify
+from onnxlink.linking.identity import pass_on_identity
 from onnxlink.origins.artifact import Artifact
 from onnxlink.passes.dedupe import store_once
 
@@ -26,7 +27,8 @@ def finished(artifact: Artifact, report: Report, *, verified: bool) -> Model:
 def finished_link(artifact: Artifact, report: Report, *, dedupe: bool, verified: bool) -> Model:
     skeleton = artifact.skeleton
     sources = [source.skeleton for source in artifact.origin.sources.values()]
-    skeleton.proto.producer_name = "onnxlink"
+    models = {name or "": source.skeleton.proto for name, source in artifact.origin.sources.items()}
+    pass_on_identity(skeleton.proto, models)
     # A part that was dropped whole still owns its files.
     skeleton.files = list(dict.fromkeys(file for source in sources for file in source.files))
     if dedupe:

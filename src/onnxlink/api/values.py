@@ -4,49 +4,50 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, TypeProto, helper
+from onnx import TensorProto, helper
 
-from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError, suggestion
-from onnxlink.analysis.facts import Context, Facts
 from onnxlink.graph import types
-from onnxlink.graph.calls import CallGraph
-from onnxlink.graph.walk import by_name, defined_names
-from onnxlink.linking.wires import End, Feed, WiredPart
+from onnxlink.linking.wires import End, Feed
+from onnxlink.linking.wiring import Wiring
 
 
 @dataclass(frozen=True, repr=False)
 class Value:
     """A value in a `Pipeline`: an input, or something that a part computes."""
 
-    _owner: object
-    _feed: Feed
-    _type: TypeProto | None  # before any cast; an input's is settled by the parts that read it
-    _matches: tuple[tuple[tuple[str, ...], Value], ...] = ()  # if its name has a * in it
+    _wiring: Wiring
+    _feed: Feed  # its name may be a pattern
 
     def cast(self, dtype: Any) -> Value:
         """The same value in another element type: a numpy dtype, a name or a TensorProto code."""
-        if self._type is not None and not self._type.HasField("tensor_type"):
-            raise LinkError(
-                f"Cannot cast {str(self._feed.source)!r}: it is a {types.describe(self._type)}."
-            )
+        for feed in self._wiring.matches(self._feed).values():
+            type_ = self._wiring.type_of(feed)
+            if type_ is not None and not type_.HasField("tensor_type"):
+                raise LinkError(
+                    f"Cannot cast {str(feed.source)!r}: it is a {types.describe(type_)}."
+                )
         feed = replace(self._feed, casts=(*self._feed.casts, _element_type(dtype)))
-        return replace(
-            self, _feed=feed, _matches=tuple((s, v.cast(dtype)) for s, v in self._matches)
-        )
-
-    def __hash__(self) -> int:
-        return hash(self._feed)
+        return Value(self._wiring, feed)
 
     def __repr__(self) -> str:
-        typed = (
-            "" if self._type is None else f": {types.describe(self._feed.type_from(self._type))}"
-        )
+        is_one = self._feed.source.part is not None and () in self._wiring.matches(self._feed)
+        type_ = self._wiring.type_of(self._feed) if is_one else None
+        typed = "" if type_ is None else f": {types.describe(type_)}"
         return f"<onnxlink.Value {str(self._feed.source)!r}{typed}>"
+
+
+def feed_of(value: Value, wiring: Wiring, what: str) -> Feed:
+    if not isinstance(value, Value):
+        raise TypeError(
+            f"{what} needs a Value such as part['name'] or p.input('name'), not {value!r}."
+        )
+    if value._wiring is not wiring:
+        raise LinkError(f"{what} is given {str(value._feed.source)!r}, of another pipeline.")
+    return value._feed
 
 
 def _element_type(dtype: Any) -> int:
@@ -67,65 +68,36 @@ def _element_type(dtype: Any) -> int:
 class Part:
     """A model in a `Pipeline`. `part["name"]` is an output of it, or any value inside it."""
 
-    def __init__(self, _owner: object, _wired: WiredPart, _inputs: dict[str, Value]) -> None:
-        self._owner, self._wired, self._inputs = _owner, _wired, _inputs
-        self._graph = _wired.skeleton.proto.graph
-        self._outputs = by_name(self._graph.output[:])
+    def __init__(self, _wiring: Wiring, _name: str) -> None:
+        self._wiring, self._part = _wiring, _wiring.parts[_name]
+        inputs = {name: Value(_wiring, feed) for name, feed in self._part.feeds.items()}
+        ends = [End(_name, value.name) for value in self._part.graph.output[:]]
+        outputs = {end.name: Value(_wiring, Feed(end)) for end in ends}
+        self._inputs = _Lookup(inputs, f"an input of {_name}")
+        self._outputs = _Lookup(outputs, f"an output of {_name}")
 
     @property
     def name(self) -> str:
-        return self._wired.name
+        return self._part.name
 
     @property
     def inputs(self) -> Mapping[str, Value]:
         """What feeds each input, to feed other parts the same."""
-        return _Lookup(self._inputs, f"an input of {self.name}")
+        return self._inputs
 
     @property
     def outputs(self) -> Mapping[str, Value]:
-        return _Lookup({name: self[name] for name in self._outputs}, f"an output of {self.name}")
+        return self._outputs
 
     def __getitem__(self, name: str) -> Value:
         """A name with `*` stands for all the outputs that match, or else all such inputs."""
-        if name in self._outputs:
-            return Value(self._owner, Feed(End(self.name, name)), self._outputs[name].type)
-        if name in self._inputs:
-            return self._inputs[name]
-        if name in self._inner_names:
-            return Value(self._owner, Feed(End(self.name, name)), self._inner_type(name))
-        if "*" not in str(name):
-            hint = suggestion(name, [*self._outputs, *self._inputs, *self._inner_names])
-            raise LinkError(f"{self.name} has no value {name!r}. {hint}")
-        try:
-            found = patterns.captures(name, self._outputs, f"output of {self.name}")
-        except LinkError:
-            found = patterns.captures(
-                name, [*self._outputs, *self._inputs], f"output of {self.name}"
-            )
-        matches = tuple((stars, self[match]) for stars, match in found.items())
-        return Value(self._owner, Feed(End(self.name, name)), None, matches)
+        feed = Feed(End(self.name, name))
+        if (exact := self._wiring.matches(feed).get(())) is not None:
+            self._wiring.type_of(exact)  # an inner value without a type fails here
+        return Value(self._wiring, exact or feed)
 
     def __repr__(self) -> str:
         return f"<onnxlink.Part {self.name}>"
-
-    @cached_property
-    def _inner_names(self) -> dict[str, None]:
-        return dict.fromkeys(defined_names(self._graph))
-
-    @cached_property
-    def _facts(self) -> Facts:
-        skeleton = self._wired.skeleton
-        return Context(skeleton, CallGraph(skeleton.proto)).main_facts()
-
-    def _inner_type(self, name: str) -> TypeProto:
-        if (type_ := self._facts.shaped_type_of(name)) is None:
-            raise LinkError(
-                f"The type of {name!r} in {self.name} is not declared and cannot be inferred. "
-                "Add a value_info for it to the model."
-            )
-        # Inference makes up names for unknown sizes, and those promise nothing.
-        declared = {dimension.dim_param for dimension in types.symbolic_dimensions(self._graph)}
-        return types.without_symbols(type_, keep=declared.__contains__)
 
 
 class _Lookup(Mapping[str, Value]):

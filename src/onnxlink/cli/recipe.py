@@ -75,15 +75,11 @@ class Recipe:
     def _pipeline(self, table: Table, opset: Opset | None, dedupe: bool | None) -> Model:
         parts = table.table("parts")
         for key, value in parts.values.items():
-            is_misplaced = isinstance(value, list | bool | int) and key in (
-                *_PIPELINE,
-                *_ANY_LEVEL,
-                *_TOP_LEVEL,
-            )
-            if is_misplaced:
+            is_setting = key in (*_PIPELINE, *_ANY_LEVEL, *_TOP_LEVEL)
+            if is_setting and isinstance(value, list | bool | int):
                 raise LinkError(
-                    f"{key!r} stands below [{parts.prefix[:-1]}], so it is read as a part. Move it "
-                    "above."
+                    f"{key!r} stands below [{parts.prefix[:-1]}], so it is read as a part. "
+                    "Move it above."
                 )
         blueprint = Blueprint(
             {name: artifact_of(self._model(parts, name, dedupe)) for name in parts.values},
@@ -94,7 +90,7 @@ class Recipe:
             casts=table.strings("casts"),
         )
         outputs = table.strings("outputs") if "outputs" in table.values else None
-        return blueprint.pipeline().build(outputs=outputs, opset=opset, dedupe=dedupe is not False)
+        return blueprint.wired().build(outputs, opset=opset, dedupe=dedupe is not False)
 
     def _switch(self, outer: Table, opset: Opset | None, dedupe: bool | None) -> Model:
         table = outer.table("switch")

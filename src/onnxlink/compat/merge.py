@@ -16,12 +16,13 @@ from onnxlink.graph.edit import remove_initializers, remove_where
 from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, set_ir_version, versions_of
 from onnxlink.graph.walk import by_name, initializer_names, used_names
 from onnxlink.linking.linker import Options, link
-from onnxlink.linking.pruning import cut, remove_inputs
-from onnxlink.linking.wires import End, Feed, WiredPart, require_fit
+from onnxlink.linking.pruning import prune_parts, remove_inputs
+from onnxlink.linking.wires import End, Feed, Proposal, WireChecker, WiredPart, type_offered
 from onnxlink.opsets.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
 _RECONCILE = "Pass reconcile=True to merge_models to have that resolved."
+_GIVE_A_PREFIX = "give one model a prefix, with prefix1= or prefix2=."
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Merge:
         report = Report()
         if self.inputs or self.outputs:
             wanted_inputs = self._chosen_inputs(parts)
-            cut(parts, [feed.source for _, feed in outputs], report, drop_inputs=False)
+            prune_parts(parts, [feed.source for _, feed in outputs], report, drop_inputs=False)
             for part in parts:
                 _keep_inputs(part, wanted_inputs)
         self._require_distinct_interface(parts, outputs)
@@ -70,6 +71,7 @@ class Merge:
         """By the models' own names, which are those that the caller wrote."""
         outputs, inputs = by_name(first.graph.output), by_name(second.graph.input)
         sources: dict[str, str] = {}
+        wires: list[Proposal] = []
         for source, target in self.io_map:
             _require_known(source, outputs, "output of the first model")
             _require_known(target, inputs, "input of the second model")
@@ -78,13 +80,18 @@ class Merge:
                     f"io_map feeds the input {target!r} twice: from {sources[target]!r} and "
                     f"{source!r}."
                 )
-            ends = End(first.name, source), End(second.name, target)
-            require_fit(ends[0], outputs[source].type, ends[1], inputs[target].type)
+            wanted = inputs[target].type
+            given = type_offered(first.skeleton, outputs[source], wanted)
+            wires.append((Feed(End(first.name, source)), given, End(second.name, target), wanted))
+        first_inputs = by_name(first.graph.input)
         for name in self.shared_inputs:
-            _require_known(name, by_name(first.graph.input), "input of the first model")
+            _require_known(name, first_inputs, "input of the first model")
             _require_known(name, inputs, "input of the second model")
             if name in sources:
                 raise LinkError(f"The input {name!r} is fed twice: by io_map and by shared_inputs.")
+            for part, value in ((first, first_inputs[name]), (second, inputs[name])):
+                wires.append((Feed(End(None, name)), None, End(part.name, name), value.type))
+        WireChecker().check(wires)
 
     def _connect(self, first: WiredPart, second: WiredPart, ir_version: int) -> None:
         for part, prefix in zip((first, second), self.prefixes, strict=True):
@@ -160,19 +167,16 @@ class Merge:
                 ):
                     raise LinkError(
                         f"{_repeated([source.name])} Both models have that input. If it is one "
-                        "value, "
-                        "pass "
-                        f"shared_inputs=[{name.removeprefix(prefix)!r}]. If not, give one model a "
-                        "prefix, with prefix1= or prefix2=."
+                        f"value, pass shared_inputs=[{name.removeprefix(prefix)!r}]. If not, "
+                        f"{_GIVE_A_PREFIX}"
                     )
         for name, feed in outputs:
             value = same_as.get(feed.source, feed.source)
             if values.setdefault(name, value) != value:
                 raise LinkError(
                     f"The overlapping name {name!r} would stand for two values among the inputs "
-                    "and "
-                    "outputs, which neither reconcile=True nor shared_inputs can settle. Give one "
-                    "model a prefix, with prefix1= or prefix2=."
+                    "and outputs. Neither reconcile=True nor shared_inputs can settle that, so "
+                    f"{_GIVE_A_PREFIX}"
                 )
 
     def _require_distinct_names(self, first: WiredPart, second: WiredPart) -> None:
@@ -180,10 +184,7 @@ class Merge:
         connected |= {self.prefixes[1] + target for _, target in self.io_map}
         both = Census(first.graph).top_edge_names() & Census(second.graph).top_edge_names()
         if clashes := both - connected:
-            raise LinkError(
-                f"{_repeated(sorted(clashes))} "
-                f"{_RECONCILE} Or give one a prefix, with prefix1= or prefix2=."
-            )
+            raise LinkError(f"{_repeated(sorted(clashes))} {_RECONCILE} Or {_GIVE_A_PREFIX}")
 
 
 def _repeated(names: list[str]) -> str:
@@ -219,8 +220,7 @@ def _require_distinct_data_files(first: Skeleton, second: Skeleton) -> None:
     if both := spelt[0] & spelt[1]:
         raise LinkError(
             f"Both models keep weights in {listing(sorted(both))}, which is not loaded. A proto "
-            "does "
-            "not know its folder, so these may be two files. Pass the models' paths to "
+            "does not know its folder, so these may be two files. Pass the models' paths to "
             "onnxlink.chain or onnxlink.Pipeline, or load their external data first."
         )
 

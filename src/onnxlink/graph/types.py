@@ -67,6 +67,12 @@ def shape_of(type_: TypeProto) -> Shape | None:
     return tuple(map(size_of, tensor.shape.dim[:]))
 
 
+def fixed_sizes(type_: TypeProto) -> dict[int, int]:
+    """By axis, the sizes that a runtime checks at an input. It does so for tensors only."""
+    shape = shape_of(type_) if type_.HasField("tensor_type") else None
+    return {axis: size for axis, size in enumerate(shape or ()) if isinstance(size, int)}
+
+
 def is_known(type_: TypeProto) -> bool:
     tensor = tensor_part(type_)
     return bool(tensor.elem_type) if tensor is not None else type_.HasField("opaque_type")

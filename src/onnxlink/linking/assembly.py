@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx import DeviceConfigurationProto, GraphProto, ModelProto, TensorProto
+from onnx import DeviceConfigurationProto, GraphProto, ModelProto
 
 from onnxlink._report import Rename, Report
 from onnxlink.analysis import schemas
-from onnxlink.analysis.equality import are_equal
-from onnxlink.graph.edit import remove_initializers
 from onnxlink.graph.imports import (
     ANY_DEFAULT_OPSET,
     Versions,
@@ -21,7 +19,7 @@ from onnxlink.graph.imports import (
 )
 from onnxlink.graph.metadata import Metadata
 from onnxlink.graph.names import Names
-from onnxlink.graph.walk import initializer_names, model_nodes
+from onnxlink.graph.walk import model_nodes
 from onnxlink.linking.functions import gather_functions
 from onnxlink.linking.versions import reconcile
 from onnxlink.linking.wires import WiredPart
@@ -69,23 +67,6 @@ class Assembly:
         for field in ("input", "output", "name", "doc_string", "metadata_props"):
             graph.ClearField(field)
         self.graph.MergeFrom(graph)
-
-    def settle_default(self, name: str, readers: Sequence[tuple[WiredPart, str]]) -> None:
-        """An input that several parts read keeps a default only if they all have the same one."""
-        if len(readers) < 2:
-            return
-        holders = [(p, input_) for p, input_ in readers if input_ in initializer_names(p.graph)]
-        defaults: list[TensorProto] = [
-            tensor
-            for p, input_ in holders
-            for tensor in p.graph.initializer
-            if tensor.name == input_
-        ]
-        agree = len(defaults) == len(readers) and are_equal(defaults, self.skeleton)
-        for part, input_ in holders[agree:]:
-            remove_initializers(part.graph, {input_})
-        if holders and not agree:
-            self.report.dropped.append(f"the default of {name}, on which its readers disagree")
 
     def _reconcile(self, parts: Sequence[WiredPart], pinned: Versions, at_least: int) -> None:
         agreed = reconcile(parts, self.report, pinned, at_least)

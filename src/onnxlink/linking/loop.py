@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
-from itertools import zip_longest
-
 from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from onnxlink._report import Report, Wire
 from onnxlink.graph import types
-from onnxlink.graph.edit import remove_initializers
+from onnxlink.graph.edit import copy_of, move_initializers, remove_initializers
 from onnxlink.graph.imports import Versions
-from onnxlink.graph.names import Names
 from onnxlink.graph.walk import by_name
 from onnxlink.linking import bodies
 from onnxlink.linking.assembly import Assembly
+from onnxlink.linking.carries import free_changing_sizes, steady_symbols
+from onnxlink.linking.interface import Interface
 from onnxlink.linking.loop_plan import LoopPlan
 from onnxlink.linking.naming import Naming
-from onnxlink.linking.pruning import cut_to
+from onnxlink.linking.pruning import prune_part
 from onnxlink.linking.wires import WiredPart
 from onnxlink.storage.skeleton import Skeleton
 
 
 def link_loop(part: WiredPart, plan: LoopPlan, pinned: Versions, report: Report) -> Skeleton:
     kept = {*plan.carried.values(), *plan.collected.values(), *filter(None, [plan.until])}
-    cut_to(part, kept, report)
+    prune_part(part, kept, report)
     oldest = bodies.opset_for_control_flow(part.graph.output)
     assembly = Assembly([part], report, pinned=pinned, at_least=oldest)
     assembly.require_default_domain(oldest)
-    _Loop(part, plan, assembly.graph).build()
+    _Loop(part, plan, assembly.graph, report).build()
+    outputs = by_name(assembly.graph.output)
     for target, source in plan.carried.items():
-        type_ = by_name(assembly.graph.output)[source].type
-        report.wires.append(Wire(source, f"{target} of the next step", types.describe(type_)))
+        type_ = types.describe(outputs[source].type)
+        report.wires.append(Wire(source, f"{target} of the next step", type_))
     return assembly.skeleton
 
 
 class _Loop:
-    def __init__(self, part: WiredPart, plan: LoopPlan, main: GraphProto) -> None:
+    def __init__(self, part: WiredPart, plan: LoopPlan, main: GraphProto, report: Report) -> None:
         self._part, self._plan, self._main, self._body = part, plan, main, part.graph
+        self._report = report
         self._inputs, self._outputs = by_name(part.graph.input), by_name(part.graph.output)
 
     def build(self) -> None:
@@ -44,16 +45,14 @@ class _Loop:
         main.name, body.name = f"loop_{self._part.name}", self._part.name
         self._declare()
         self._naming = naming = Naming([value.name for value in (*main.input, *main.output)])
-        constant = {
-            name: name for name in self._inputs if name not in plan.carried and name != plan.index
-        }
-        first_values = {
-            name: [t for t in body.initializer if t.name == name] for name in plan.carried
-        }
-        main.initializer.extend(tensor for defaults in first_values.values() for tensor in defaults)
-        remove_initializers(body, self._inputs.keys() - constant.keys())
-        naming.apply(self._part, constant)
-        bodies.lift_weights(self._part, main)
+        # The default of a carried input is its first value, under the name that it has outside.
+        move_initializers(body, main, plan.carried)
+        remove_initializers(body, {plan.index or ""})
+        naming.apply(
+            self._part, {name: name for name in self._part.feeds if name not in plan.carried}
+        )
+        self._inputs = {name: copy_of(value) for name, value in self._inputs.items()}
+        bodies.move_inputs_out(body, main)
 
         number = self._step_number()
         going = naming.values.fresh("loop/condition")
@@ -63,9 +62,9 @@ class _Loop:
         bodies.set_outputs(body, results, naming)
 
         # One output may be carried to two inputs, and only the first copy is a result.
-        last_values: list[str] = []
+        last_values: dict[str, None] = {}
         for name in plan.carried.values():
-            last_values.append(naming.values.fresh(f"loop/{name}") if name in last_values else name)
+            last_values[naming.values.fresh(f"loop/{name}") if name in last_values else name] = None
         count = plan.count if isinstance(plan.count, str) else ""
         if isinstance(plan.count, int):
             count = self._scalar("loop/count", TensorProto.INT64, plan.count)
@@ -77,39 +76,31 @@ class _Loop:
 
     def _declare(self) -> None:
         """Declare the result's inputs and outputs, and free the sizes that change in the body."""
-        plan, main = self._plan, self._main
-        main.input.extend(value for name, value in self._inputs.items() if name != plan.index)
+        plan, part = self._plan, self._part
+        part.feeds.pop(plan.index or "", None)
+        interface = Interface([part], self._main, self._report, "loop")
         if isinstance(plan.count, str):
-            main.input.append(helper.make_tensor_value_info(plan.count, TensorProto.INT64, []))
-        steady = self._steady_symbols()
+            self._main.input.append(
+                helper.make_tensor_value_info(plan.count, TensorProto.INT64, [])
+            )
+        free_changing_sizes(part, plan.carried, self._report)
+        steady = steady_symbols(part.graph, plan.carried)
 
-        def lasting(type_: TypeProto) -> TypeProto:
-            return types.without_symbols(type_, keep=steady.__contains__)
+        def declare(name: str, source: str, type_: TypeProto) -> ValueInfoProto:
+            lasting = types.without_symbols(type_, keep=steady.__contains__)
+            return interface.declare_output(name, lasting, [(part.name, self._outputs[source])])
 
-        for target, source in plan.carried.items():
+        first_targets = {source: target for target, source in reversed(plan.carried.items())}
+        for source in dict.fromkeys(plan.carried.values()):
             # With no steps, the last value is the first.
-            either = lasting(types.covering(self._inputs[target].type, self._outputs[source].type))
-            if source not in by_name(main.output):
-                main.output.append(self._outputs[source])
-                main.output[-1].type.CopyFrom(either)
+            first = self._inputs[first_targets[source]].type
+            declare(source, source, types.covering(first, self._outputs[source].type))
         for name, source in plan.collected.items():
-            main.output.append(helper.make_value_info(name, lasting(self._outputs[source].type)))
-            if types.shape_of(main.output[-1].type) is not None:
-                main.output[-1].type.tensor_type.shape.dim.insert(0, types.Dimension())
+            stacked = declare(name, source, self._outputs[source].type).type
+            if types.shape_of(stacked) is not None:
+                stacked.tensor_type.shape.dim.insert(0, types.Dimension())
         # In the body, a size that changes is not the one that the first value has outside.
-        symbols = bodies.symbols_in(self._body)
-        fresh = Names(symbols).fresh
-        new = {s: s if s in steady else fresh(f"{self._part.name}_{s}") for s in symbols}
-        bodies.rename_symbols(self._body, new)
-
-    def _steady_symbols(self) -> set[str]:
-        """The symbols of the inputs that have one size through all the steps."""
-        shapes = {name: types.shape_of(value.type) or () for name, value in self._inputs.items()}
-        steady = {size for shape in shapes.values() for size in shape if isinstance(size, str)}
-        for target, source in self._plan.carried.items():
-            after = types.shape_of(self._outputs[source].type) or ()
-            steady -= {size for size, later in zip_longest(shapes[target], after) if size != later}
-        return steady
+        interface.dimensions.detach(part, keep=steady.__contains__)
 
     def _step_number(self) -> ValueInfoProto:
         number = helper.make_tensor_value_info(

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
 
-from onnx import GraphProto, TensorProto, ValueInfoProto
+from onnx import TensorProto, ValueInfoProto
 
 from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError, about, suggestion
 from onnxlink.graph import types
 from onnxlink.graph.walk import by_name
-from onnxlink.linking.wires import require_fit
+from onnxlink.linking.wires import End, Feed, Proposal, WireChecker, type_offered
+from onnxlink.storage.skeleton import Skeleton
 
 
 @dataclass(frozen=True)
@@ -27,17 +28,23 @@ class LoopPlan:
 
 
 def plan_loop(
-    step: GraphProto,
+    step: Skeleton,
     carry: Mapping[str, str],
     count: int | str | None,
     until: str | None,
     index: str | None,
     collect: Mapping[str, str],
 ) -> LoopPlan:
-    inputs, outputs = by_name(step.input), by_name(step.output)
+    inputs, outputs = by_name(step.proto.graph.input), by_name(step.proto.graph.output)
     if count is None and until is None:
         raise LinkError("A loop needs count=, until= or both, or it would never end.")
     carried = _carried(carry, inputs, outputs)
+    wires: list[Proposal] = []
+    for target, source in carried.items():
+        wanted = inputs[target].type
+        given = type_offered(step, outputs[source], wanted)
+        wires.append((Feed(End(None, source)), given, End(None, target), wanted))
+    WireChecker().check(wires, verb="carry")
     plan = LoopPlan(carried, _checked_count(count), until, index, dict(collect))
     if until is not None:
         type_ = _find(until, outputs, "until", "output").type
@@ -96,7 +103,6 @@ def _carried(
                 raise LinkError(
                     f"The input {target!r} is fed twice: by {carried[target]!r} and {source!r}."
                 )
-            require_fit(source, outputs[source].type, target, inputs[target].type, verb="carry")
     return carried
 
 

@@ -7,26 +7,29 @@ from collections.abc import Collection, Iterable, Sequence
 
 from onnxlink._report import Report
 from onnxlink._text import counted
+from onnxlink.graph import edit
 from onnxlink.graph.calls import CallGraph, function_id
-from onnxlink.graph.edit import remove_initializers, remove_where
+from onnxlink.graph.edit import remove_where
 from onnxlink.graph.index import Index
 from onnxlink.linking.wires import End, WiredPart
 
 
-def cut(
+def prune_parts(
     parts: Sequence[WiredPart], wanted: Iterable[End], report: Report, *, drop_inputs: bool
 ) -> None:
-    """Cut the parts in place, last one first.
+    """Prune the parts in place, last one first.
 
-    Wires that lead to nothing go. With `drop_inputs`, so do inputs that only cut outputs needed.
+    Wires that lead to nothing go. With `drop_inputs`, so do inputs that only the dropped outputs
+    needed.
     """
     taken: dict[str | None, set[str]] = defaultdict(set)
     for end in wanted:
         taken[end.part].add(end.name)
+    dropped: list[tuple[End, End]] = []
     for part in reversed(parts):
         outputs = [value.name for value in part.graph.output]
         needed_before = Index(part.graph).needed(outputs) if drop_inputs else set()
-        needed = cut_to(part, taken[part.name], report)
+        needed = prune_part(part, taken[part.name], report)
         unneeded = set()
         for name, feed in part.feeds.items():
             source = feed.source
@@ -36,20 +39,22 @@ def cut(
                 unneeded.add(name)
             elif name in needed_before and source.name not in taken[None]:
                 unneeded.add(name)
-                report.dropped.append(f"the input {name} of {part.name}")
+                dropped.append((source, End(part.name, name)))
         remove_inputs(part, unneeded)
+    kept = {feed.source for part in parts for feed in part.feeds.values()}
+    for source, reader in dropped:
+        if source not in kept:
+            report.dropped.append(f"the input {reader.name} of {reader.part}")
 
 
 def remove_inputs(part: WiredPart, names: Collection[str]) -> None:
     """Remove inputs, with their defaults and their wires."""
     if names:
-        for declared in (part.graph.input, part.graph.value_info):
-            remove_where(declared, lambda value: value.name in names)
-        remove_initializers(part.graph, names)
+        edit.remove_inputs(part.graph, names)
         part.feeds = {name: feed for name, feed in part.feeds.items() if name not in names}
 
 
-def cut_to(part: WiredPart, outputs: set[str], report: Report) -> set[str]:
+def prune_part(part: WiredPart, outputs: set[str], report: Report) -> set[str]:
     """Keep only these outputs of one part. Returns the values that they need."""
     model, graph = part.skeleton.proto, part.graph
     called_before = _called(part)

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from onnx import GraphProto, TypeProto
+from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from onnxlink._errors import LinkError
+from onnxlink.analysis.sizes import OutputSizes
 from onnxlink.graph import types
-from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, set_ir_version
+from onnxlink.graph.edit import copy_of
+from onnxlink.graph.imports import (
+    FIRST_IR_WITH_CONSTANT_INITIALIZERS,
+    feedable_inputs,
+    set_ir_version,
+)
 from onnxlink.storage.skeleton import Skeleton
+
+_ADD_A_CAST = "Put a Cast between them."
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,10 @@ class Feed:
         return types.with_element(source_type, self.casts[-1]) if self.casts else source_type
 
 
+# A feed, the type at its source if that is an output, and an input with its type.
+Proposal = tuple[Feed, TypeProto | None, End, TypeProto]
+
+
 @dataclass
 class WiredPart:
     """A model with a name, and what feeds it. Linking uses up a `working_copy` of it."""
@@ -40,6 +54,12 @@ class WiredPart:
     skeleton: Skeleton
     feeds: dict[str, Feed] = field(default_factory=dict)  # by input
     taps: dict[str, TypeProto] = field(default_factory=dict)  # the inner values that are read
+
+    @classmethod
+    def on_its_own(cls, name: str, skeleton: Skeleton) -> WiredPart:
+        """A part whose inputs are inputs of the result."""
+        feeds = {input_: Feed(End(None, input_)) for input_ in feedable_inputs(skeleton.proto)}
+        return cls(name, skeleton, feeds)
 
     @property
     def graph(self) -> GraphProto:
@@ -55,6 +75,68 @@ class WiredPart:
         return WiredPart(self.name, skeleton, dict(self.feeds))
 
 
+def followed_back(feed: Feed, parts: Mapping[str, WiredPart]) -> Feed:
+    """The same value, before the parts that only pass it from an input to an output."""
+    while feed.source.part is not None and feed.source.name in parts[feed.source.part].feeds:
+        earlier = parts[feed.source.part].feeds[feed.source.name]
+        feed = Feed(earlier.source, earlier.casts + feed.casts)
+    return feed
+
+
+class WireChecker:
+    """Checks each wire against its source, and against the wires made from that source before."""
+
+    def __init__(self, cast_advice: Callable[[End, TypeProto], str] | None = None) -> None:
+        self._cast_advice = cast_advice or (lambda *_: _ADD_A_CAST)
+        # For each source: its first reader, and the type that suits all its readers.
+        self._read: dict[End, tuple[End, TypeProto]] = {}
+
+    def is_read(self, source: End) -> bool:
+        return source in self._read
+
+    def first_reader(self, source: End) -> End:
+        return self._read[source][0]
+
+    def type_read(self, source: End) -> TypeProto | None:
+        return self._read[source][1] if source in self._read else None
+
+    def check(self, wires: Iterable[Proposal], *, verb: str = "wire") -> None:
+        """Accept all the wires or none."""
+        read = ChainMap({}, self._read)
+        for feed, given, target, wanted in wires:
+            source, advice = feed.source, self._cast_advice(target, wanted)
+            if given is not None:
+                require_fit(source, feed.type_from(given), target, wanted, verb, advice)
+            if source in read:
+                first, known = read[source]
+                if given is None:
+                    require_fit(
+                        first, feed.type_from(known), target, wanted, "tie the input", advice
+                    )
+                elif problem := types.shape_conflict(known, wanted):
+                    raise LinkError(
+                        f"{str(source)!r} cannot be both {types.describe(known)} for {first} and "
+                        f"{types.describe(wanted)} for {target}: {problem}."
+                    )
+            elif feed.casts and given is None:
+                continue  # a cast says nothing of the input's own element type
+            first, known = read.get(source, (target, wanted))
+            known = copy_of(known)
+            element = known.tensor_type.elem_type
+            types.narrow(known, types.with_element(wanted, element) if element else wanted)
+            read[source] = first, known
+        self._read.update(read.maps[0])
+
+
+def type_offered(skeleton: Skeleton, output: ValueInfoProto, wanted: TypeProto) -> TypeProto:
+    """The declared type of an output, unless only a stale claim in it is against `wanted`."""
+    if not types.shape_conflict(output.type, wanted):
+        return output.type
+    corrected = copy_of(output)
+    OutputSizes(skeleton).correct(corrected)
+    return output.type if types.shape_conflict(corrected.type, wanted) else corrected.type
+
+
 def differ_only_in_element(first: TypeProto, second: TypeProto) -> bool:
     are_tensors = first.HasField("tensor_type") and second.HasField("tensor_type")
     differ = types.kind_conflict(first, second) and not types.shape_conflict(first, second)
@@ -66,9 +148,8 @@ def require_fit(
     source_type: TypeProto,
     target: object,
     target_type: TypeProto,
-    *,
     verb: str = "wire",
-    cast_advice: str = "Put a Cast between them.",
+    cast_advice: str = _ADD_A_CAST,
 ) -> None:
     if problem := types.conflict(source_type, target_type):
         advice = f" {cast_advice}" if differ_only_in_element(source_type, target_type) else ""

@@ -113,9 +113,7 @@ def _link(
 
     parts = name_parts([(name, artifact_of(path)) for name, path in map(_split_model, models)])
     blueprint = Blueprint(parts, is_chain, **{key: items or [] for key, items in wiring.items()})
-    return blueprint.pipeline().build(
-        outputs=outputs or None, opset=opset, dedupe=dedupe is not False
-    )
+    return blueprint.wired().build(outputs or None, opset=opset, dedupe=dedupe is not False)
 
 
 def _split_model(text: str) -> tuple[str | None, str]:

@@ -1,0 +1,39 @@
+"""`PART.VALUE` and `NAME=PART.VALUE`, as the command line and recipes write them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from onnxlink._errors import LinkError, suggestion
+from onnxlink.linking.wires import End
+
+
+def split_end(text: str, parts: Collection[str]) -> End:
+    """`PART.VALUE`. It splits at the first dot, since a value's name may hold more."""
+    part, dot, name = text.partition(".")
+    if not dot or not name:
+        raise LinkError(f"{text!r} is not of the form PART.VALUE.")
+    if part not in parts:
+        raise LinkError(f"{text!r} names no part: there is no {part!r}. {suggestion(part, parts)}")
+    return End(part, name)
+
+
+def split_at_equals(text: str, parts: Collection[str]) -> tuple[str, str] | None:
+    """`LEFT=PART.VALUE`. Names may hold `=` too, so the one that a part's name follows counts."""
+    splits = [(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == "="]
+    fitting = (split for split in splits if split[1].partition(".")[0] in parts)
+    return next(fitting, splits[0] if splits else None)
+
+
+def split_output(text: str, parts: Collection[str]) -> tuple[str | None, str]:
+    """`[NAME=]PART.VALUE`"""
+    split = split_at_equals(text, parts)
+    if split is None:
+        return None, text
+    is_plain = text.partition(".")[0] in parts and split[1].partition(".")[0] not in parts
+    return (None, text) if is_plain else split
+
+
+def filled(pattern: str, stars: tuple[str, ...]) -> str:
+    pieces = pattern.split("*")
+    return "".join(piece + star for piece, star in zip(pieces, (*stars, ""), strict=True))

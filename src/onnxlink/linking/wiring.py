@@ -1,0 +1,221 @@
+"""Parts and the wires between them, as they are given one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+from onnx import TypeProto, ValueInfoProto
+
+from onnxlink import _patterns as patterns
+from onnxlink._errors import LinkError, suggestion
+from onnxlink._report import Rename, Report
+from onnxlink._stack import lazy
+from onnxlink.analysis.facts import Context, Facts
+from onnxlink.graph import types
+from onnxlink.graph.imports import feedable_inputs
+from onnxlink.graph.names import Names
+from onnxlink.graph.walk import by_name, defined_names, initializer_names
+from onnxlink.linking.outputs import final_names
+from onnxlink.linking.wires import (
+    End,
+    Feed,
+    Proposal,
+    WireChecker,
+    WiredPart,
+    followed_back,
+    how_to_cast,
+    type_offered,
+)
+from onnxlink.storage.skeleton import Skeleton
+
+Stars = tuple[str, ...]  # what each * in a pattern stands for
+Chosen = list[tuple[str | None, Feed]]  # outputs, each with its name if it was given one
+
+
+class Wiring:
+    """A bad wire fails when it is made, and leaves all as it was."""
+
+    def __init__(self) -> None:
+        self.parts: dict[str, WiredPart] = {}
+        self._values: dict[str, _Values] = {}
+        self._checker = WireChecker(how_to_cast)
+        self._input_names = Names()
+        self._renamed: list[Rename] = []
+
+    def matches(self, feed: Feed) -> dict[Stars, Feed]:
+        """The values that a feed stands for: one, unless its name is a pattern."""
+        if feed.source.part is None:
+            return {(): feed}
+        found = self._values[feed.source.part].find(feed.source.name)
+        return {stars: Feed(f.source, f.casts + feed.casts) for stars, f in found.items()}
+
+    def type_of(self, feed: Feed) -> TypeProto | None:
+        """The type of one value. An input has none until a part reads it."""
+        source = feed.source
+        if source.part is None:
+            type_ = self._checker.type_read(source)
+        else:
+            type_ = self._values[source.part].declaration(source.name).type
+        return None if type_ is None else feed.type_from(type_)
+
+    def resolve(
+        self, part: str, inputs: Collection[str], bindings: Iterable[tuple[str, Feed]]
+    ) -> dict[str, Feed]:
+        """The feeds of a part's inputs, with each pattern replaced by the pairs that it means."""
+        bound: dict[str, Feed] = {}
+        for pattern, given in bindings:
+            targets = patterns.captures(pattern, inputs, f"input of {part}")
+            for stars, feed in self._paired(given, targets, f"{part}.{pattern}").items():
+                target = targets[stars]
+                if bound.setdefault(target, feed) != feed:
+                    raise LinkError(
+                        f"The input '{part}.{target}' is fed twice: by "
+                        f"{str(bound[target].source)!r} and by {str(feed.source)!r}."
+                    )
+        return bound
+
+    def add(self, name: str, skeleton: Skeleton, bound: Mapping[str, Feed]) -> WiredPart:
+        """Add a part. Its inputs that are not `bound` become inputs of the whole."""
+        self.require_new_name(name)
+        declared = feedable_inputs(skeleton.proto)
+        with_default = set(initializer_names(skeleton.proto.graph))
+        own_names = Names(
+            [*declared, *(f.source.name for f in bound.values() if not f.source.part)]
+        )
+        feeds: dict[str, Feed] = {}
+        renamed = []
+        for input_ in declared:
+            end, source = End(name, input_), End(None, input_)
+            if input_ not in bound and self._checker.is_read(source):
+                if input_ not in with_default:
+                    raise _same_input_name(self._checker.first_reader(source), end)
+                # With a default, it is a weight that the exporter lists as an input.
+                while source.name in self._input_names.taken:
+                    source = End(None, own_names.fresh(str(end)))
+                renamed.append(Rename("input", f"{input_} of {name}", source.name))
+            feeds[input_] = bound.get(input_, Feed(source))
+        self._checker.check(
+            self._proposal(feed, End(name, input_), declared[input_].type)
+            for input_, feed in feeds.items()
+        )
+        self._input_names.taken.update(f.source.name for f in feeds.values() if not f.source.part)
+        self._renamed += renamed
+        self.parts[name] = part = WiredPart(name, skeleton, feeds)
+        self._values[name] = _Values(part)
+        return part
+
+    def require_new_name(self, name: str) -> None:
+        if not isinstance(name, str) or not name.isidentifier():
+            raise LinkError(f"A part's name must be an identifier, and {name!r} is not.")
+        if name in self.parts:
+            raise LinkError(f"There is already a part named {name!r}.")
+
+    def is_read(self, source: End) -> bool:
+        return self._checker.is_read(source)
+
+    def snapshot(
+        self, chosen: Chosen | None, report: Report
+    ) -> tuple[list[WiredPart], dict[str, Feed]]:
+        """The parts with their taps, and the outputs by their final names.
+
+        The default outputs are those that no part reads.
+        """
+        if not self.parts:
+            raise LinkError("The pipeline has no parts. Add a model first.")
+        if chosen is None:
+            made = [End(p.name, v.name) for p in self.parts.values() for v in p.graph.output[:]]
+            chosen = [(None, Feed(end)) for end in made if not self.is_read(end)]
+        for _, feed in chosen:
+            if feed.source.part is None and not self.is_read(feed.source):
+                raise LinkError(
+                    f"The input {feed.source.name!r} feeds no part as it is, so it has no type."
+                )
+        parts = {name: replace(part, taps={}) for name, part in self.parts.items()}
+        feeds = [feed for part in parts.values() for feed in part.feeds.values()]
+        for source in (feed.source for feed in feeds + [feed for _, feed in chosen]):
+            if source.part and source.name not in (values := self._values[source.part]).outputs:
+                parts[source.part].taps[source.name] = values.declaration(source.name).type
+
+        def is_other_input(name: str, feed: Feed) -> bool:
+            source = End(None, name)
+            return self.is_read(source) and followed_back(feed, parts) != Feed(source)
+
+        report.renamed += self._renamed
+        return list(parts.values()), final_names(chosen, is_other_input, report)
+
+    def _paired(self, given: Feed, targets: dict[Stars, str], target: str) -> dict[Stars, Feed]:
+        sources = self.matches(given)
+        names = {stars: str(feed.source) for stars, feed in sources.items()}
+        sides = f"The wire from {str(given.source)!r} to {target!r}"
+        return {stars: sources[stars] for stars in patterns.pair_up(names, targets, sides)}
+
+    def _proposal(self, feed: Feed, target: End, wanted: TypeProto) -> Proposal:
+        source = feed.source
+        if source.part is None:
+            return feed, None, target, wanted
+        declaration = self._values[source.part].declaration(source.name)
+        given = type_offered(self.parts[source.part].skeleton, declaration, wanted)
+        return feed, given, target, wanted
+
+
+class _Values:
+    """What a wire can start at in one part: an output, an input's feed, or an inner value."""
+
+    def __init__(self, part: WiredPart) -> None:
+        self._part = part
+        self.outputs = by_name(part.graph.output[:])
+        self._taps: dict[str, ValueInfoProto] = {}
+
+    def find(self, name: str) -> dict[Stars, Feed]:
+        """A name with `*` stands for all the outputs that match, or else all such inputs."""
+        part = self._part
+        if name in self.outputs or name in part.feeds or name in self._inner_names:
+            return {(): self._feed(name)}
+        if "*" not in str(name):
+            hint = suggestion(name, [*self.outputs, *part.feeds, *self._inner_names])
+            raise LinkError(f"{part.name} has no value {name!r}. {hint}")
+        try:
+            found = patterns.captures(name, self.outputs, f"output of {part.name}")
+        except LinkError:
+            found = patterns.captures(name, [*self.outputs, *part.feeds], f"output of {part.name}")
+        return {stars: self._feed(match) for stars, match in found.items()}
+
+    def declaration(self, name: str) -> ValueInfoProto:
+        if name in self.outputs:
+            return self.outputs[name]
+        if name not in self._taps:
+            if (type_ := self._facts.shaped_type_of(name)) is None:
+                raise LinkError(
+                    f"The type of {name!r} in {self._part.name} is not declared and cannot be "
+                    "inferred. Add a value_info for it to the model."
+                )
+            # Inference makes up names for unknown sizes, and those promise nothing.
+            type_ = types.without_symbols(type_, keep=self._symbols.__contains__)
+            self._taps[name] = ValueInfoProto(name=name, type=type_)
+        return self._taps[name]
+
+    def _feed(self, name: str) -> Feed:
+        is_input = name in self._part.feeds and name not in self.outputs
+        return self._part.feeds[name] if is_input else Feed(End(self._part.name, name))
+
+    @lazy
+    def _inner_names(self) -> dict[str, None]:
+        return dict.fromkeys(defined_names(self._part.graph))
+
+    @lazy
+    def _facts(self) -> Facts:
+        return Context.of(self._part.skeleton).main_facts()
+
+    @lazy
+    def _symbols(self) -> set[str]:
+        return {dimension.dim_param for dimension in types.symbolic_dimensions(self._part.graph)}
+
+
+def _same_input_name(first: End, second: End) -> LinkError:
+    name = second.name
+    return LinkError(
+        f"{first.part} and {second.part} both have an unbound input {name!r}. If it is one value, "
+        f"share it: --share {name}, share=[{name!r}], or bind it to p.input({name!r}). If not, "
+        f"rename one: --input NEW={second}, or bind it to p.input('NEW')."
+    )

@@ -1,0 +1,159 @@
+"""A part never silently meets a size that it would have refused alone."""
+
+import numpy as np
+import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+from support import assert_close, checked, dims, parse, refused, run, unary, weights
+
+import onnxlink
+from onnxlink import LinkWarning, chain, compose, loop, switch
+
+MEAN_OF_FOUR = parse("""mean (float[4] samples) => (float[1] o) <float[4] r> {
+    r = Relu(samples)  s = Shape(r)  n = Cast<to=1>(s)  t = ReduceSum(r)  o = Div(t, n) }""")
+LENGTH = parse("length (float[K] samples) => (int64[1] n) { n = Shape(samples) }")
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+def assert_runs(model, feeds, wanted):
+    for optimize in (True, False):
+        assert_close(run(model, feeds, optimize=optimize), wanted)
+
+
+def declared(model):
+    graph = checked(model).graph
+    return {value.name: dims(value) for value in (*graph.input, *graph.output)}
+
+
+@pytest.mark.parametrize("size", ["?", "N", "-1"])
+@pytest.mark.parametrize("claim", ["?", "N", "M", "4"])
+def test_the_input_that_a_fixed_size_comes_from_is_fixed(size, claim):
+    first = parse(f"a (float[{size}] x) => (float[{claim}] h) {{ h = Abs(x) }}")
+    linked = chain(first, unary("Relu", "h", "samples", "float[?]"), MEAN_OF_FOUR)
+    assert declared(linked)["x"] == [4]
+    assert_runs(linked, {"x": 5 * ones(4)}, {"o": 5 * ones(1)})
+    with pytest.raises(InvalidArgument):
+        run(linked, x=ones(6))
+
+
+@pytest.mark.parametrize("claim", ["M", "N", "4"])
+def test_a_computed_size_is_warned_of(claim):
+    twice = parse(
+        f"a (float[N] x) => (float[{claim}] samples) {{ samples = Concat<axis=0>(x, x) }}"
+    )
+    with pytest.warns(LinkWarning, match="'a.samples'.*'mean.samples'.*size 4 on axis 0"):
+        linked = chain(twice, MEAN_OF_FOUR)
+    assert declared(linked)["x"] == ["N"]
+    assert_runs(linked, {"x": 5 * ones(2)}, {"o": 5 * ones(1)})
+
+
+def test_a_computed_size_is_proved_or_refused_once_its_input_is_fixed():
+    twice = parse("a (float[N] y) => (float[M] samples) { samples = Concat<axis=0>(y, y) }")
+    linked = chain(unary("Neg", type_="float[2]"), twice, MEAN_OF_FOUR)
+    assert_runs(linked, {"x": -5 * ones(2)}, {"o": 5 * ones(1)})
+    with refused("'a.samples'", "both 4 and 6"):
+        chain(unary("Neg", type_="float[3]"), twice, MEAN_OF_FOUR)
+
+
+@pytest.mark.parametrize("claim", ["K", "1"])
+def test_a_part_for_one_row_does_not_silently_mix_several(claim):
+    crop = parse(f"""crop (float[B,4] x, bool[B] keep) => (float[{claim},4] crops) {{
+        crops = Compress<axis=0>(x, keep) }}""")
+    classify = parse("""classify (float[1,4] crops) => (float[1,4] p) <int64[2] s = {1,-1}> {
+        flat = Reshape(crops, s)  p = Softmax(flat) }""")
+    with pytest.warns(LinkWarning, match="crop.crops.*size 1 on axis 0"):
+        linked = chain(crop, classify)
+    assert_runs(linked, {"x": ones(3, 4), "keep": np.arange(3) == 1}, {"p": ones(1, 4) / 4})
+
+
+@pytest.mark.parametrize(
+    "link", [chain, lambda a, b: compose.merge_models(a, b, [("samples",) * 2])]
+)
+def test_a_stale_claim_is_not_passed_on_to_the_next_part(link):
+    stale = parse("a (float[N] x) => (float[1] samples) { samples = Abs(x) }")
+    assert_runs(link(stale, LENGTH), {"x": ones(3)}, {"n": np.array([3])})
+
+
+def test_a_stale_claim_does_not_refuse_a_good_wire():
+    stale = parse("a (float[N] x) => (float[1] y) { y = Abs(x) }")
+    assert_runs(chain(stale, MEAN_OF_FOUR), {"x": 5 * ones(4)}, {"o": 5 * ones(1)})
+
+
+def test_a_claim_serves_after_a_custom_operator():
+    text = "a (float[N] x) => (float[N] samples) { samples = com.microsoft.Gelu(x) }"
+    assert declared(chain(parse(text, com_microsoft=1), MEAN_OF_FOUR))["x"] == [4]
+
+
+def test_merge_models_keeps_its_input_types_and_warns():
+    with pytest.warns(LinkWarning, match="neg.y"):
+        merged = compose.merge_models(unary("Neg"), MEAN_OF_FOUR, [("y", "samples")])
+    assert declared(merged)["x"] == ["N"]
+
+
+def test_a_fixed_size_narrows_no_other_input_of_that_dimension_name():
+    token = parse("token (float[batch,1] t) => (float[batch,1] ids) { ids = Neg(t) }")
+    decoder = parse("""decoder (float[batch,seq] ids, float[batch,seq] mask) => (float[batch,seq] y)
+        <int64[1] axis = {1}> { length = ReduceSum(mask, axis)  y = Add(ids, length) }""")
+    linked, t = chain(token, decoder), weights(0, 2, 1)
+    assert declared(linked) == {"t": ["batch", 1], "mask": ["batch", "seq"], "y": ["batch", 1]}
+    assert_runs(linked, {"t": t, "mask": ones(2, 5)}, {"y": 5 - t})
+
+
+def test_a_size_that_a_wire_fixes_reaches_the_outputs():
+    pre, post = unary("Relu", "x", "h", "float[1,4]"), unary("Softmax", "h", "y", "float[N,4]")
+    assert declared(chain(pre, post))["y"] == [1, 4]
+
+
+def test_chain_is_associative_over_dimensions_named_with_a_question_mark():
+    a, b = unary("Neg", "x", "y", "float[A,B]"), unary("Abs", "y", "z", "float[A,B]")
+    c = unary("Sin", "z", "w", "float[3,4]")
+    for value in (*a.graph.input, *a.graph.output, *b.graph.input, *b.graph.output):
+        for dimension in value.type.tensor_type.shape.dim:
+            dimension.dim_param = "?"
+    x = weights(0, 3, 4)
+    for linked in (chain(a, b, c), chain(a, chain(b, c)), chain(chain(a, b), c)):
+        assert declared(linked) == {"x": [3, 4], "w": [3, 4]}
+        assert_runs(linked, {"x": x}, {"w": np.sin(np.abs(x))})
+
+
+def test_a_branch_that_takes_one_size_is_warned_of():
+    free = parse("free (float[N] samples) => (float[1] o) { o = ReduceMax(samples) }")
+    with pytest.warns(LinkWarning, match=r"'samples'.*'then'.*float\[4\]"):
+        linked = switch("c", then=MEAN_OF_FOUR, otherwise=free)
+    assert_runs(linked, {"c": np.array(False), "samples": 5 * ones(6)}, {"o": 5 * ones(1)})
+
+
+def test_a_branch_is_not_held_to_a_stale_claim():
+    stale = parse("a (float[N] x) => (float[1] y) { y = Abs(x) }")
+    linked = switch("c", then=stale, otherwise=stale)
+    assert_runs(linked, {"c": np.array(True), "x": -ones(3)}, {"y": ones(3)})
+
+
+@pytest.mark.parametrize("claim", ["M", "?", "1"])
+def test_a_carried_value_that_grows_is_declared_free(claim):
+    step = parse(f"""g (float[1] x) => (float[{claim}] y, int64[1] n) <float[1] r> {{
+        r = Relu(x)  n = Shape(r)  y = Concat<axis=0>(r, r) }}""")
+    with pytest.warns(LinkWarning, match="axis 0 of 'x'"):
+        looped = loop(step, carry={"y": "x"}, count=3, collect={"sizes": "n"})
+    assert declared(looped)["x"] == [1]
+    assert_runs(looped, {"x": ones(1)}, {"y": ones(8), "sizes": np.array([[1], [2], [4]])})
+
+
+def test_growth_by_an_unknown_size_spreads_to_the_values_that_follow_it():
+    step = parse("""g (float[1] x, float[1] before, float[K] e) => (float[M] y, float[1] old, int64[1] n) {
+        y = Concat<axis=0>(x, e)  old = Neg(x)  n = Shape(before) }""")
+    with pytest.warns(LinkWarning, match="axis 0 of '(x|before)'"):
+        looped = loop(step, carry={"y": "x", "old": "before"}, count=4, collect={"sizes": "n"})
+    wanted = {"y": ones(9), "old": -ones(7), "sizes": np.array([[1], [1], [3], [5]])}
+    assert_runs(looped, {"x": ones(1), "before": ones(1), "e": ones(2)}, wanted)
+
+
+def test_a_name_that_an_exporter_reuses_for_a_growing_size_is_no_promise():
+    step = parse(
+        "g (float[N] x) => (float[N] y) <float[1] one = {1}> { y = Concat<axis=0>(x, one) }"
+    )
+    looped = onnxlink.loop(step, carry={"y": "x"}, count=2)
+    assert declared(looped) == {"x": ["N"], "y": [None]}
+    assert_runs(looped, {"x": ones(2)}, {"y": ones(4)})
