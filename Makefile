@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXAMPLES ?= 50000
 SECONDS ?= 900
 
-.PHONY: demo test lint bench fuzz fuzz-reader wheel-check test-oldest
+.PHONY: demo test lint bench fuzz fuzz-files wheel-check test-oldest
 
 demo: $(VENV)/.verify
 	$(BIN)/python examples/demo.py
@@ -24,8 +24,9 @@ bench: $(VENV)/.bench
 fuzz: $(VENV)/.dev
 	ONNXLINK_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -n auto tests/generated
 
-fuzz-reader: $(VENV)/.fuzz
-	$(BIN)/python tests/generated/fuzz_reader.py -max_total_time=$(SECONDS)
+# Damaged files through the reader, inline, convert and chain, for SECONDS.
+fuzz-files: $(VENV)/.fuzz
+	$(BIN)/python tests/generated/fuzz_files.py -max_total_time=$(SECONDS)
 
 wheel-check: $(VENV)/.dev
 	.ci/wheel-check $(BIN)/python

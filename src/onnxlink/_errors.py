@@ -12,9 +12,14 @@ from types import FrameType
 
 from onnx.checker import ValidationError
 
+from onnxlink._text import printable_message
+
 
 class LinkError(ValueError):
     """A request that onnxlink cannot carry out exactly."""
+
+    def __str__(self) -> str:
+        return printable_message(super().__str__())
 
 
 class InvalidModelError(LinkError, ValidationError):
@@ -40,7 +45,7 @@ def warn(message: str) -> None:
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, LinkWarning, stacklevel=level)
+    warnings.warn(printable_message(message), LinkWarning, stacklevel=level)
 
 
 @contextmanager

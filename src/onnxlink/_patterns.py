@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
@@ -28,12 +27,32 @@ def captures(pattern: str, names: Collection[str], what: str) -> dict[tuple[str,
     """The names that match, by what each `*` stood for."""
     if pattern in names:
         return {(): pattern}
-    expression = re.compile("(.*)".join(map(re.escape, pattern.split("*"))), re.DOTALL)
-    found = {match.groups(): name for name in names if (match := expression.fullmatch(name))}
+    literals = pattern.split("*")
+    found = {stars: name for name in names if (stars := _stars(literals, name))}
     if not found:
         verb = "matches" if "*" in pattern else "is named"
         raise LinkError(f"No {what} {verb} {pattern!r}. {suggestion(pattern, names)}")
     return found
+
+
+def _stars(literals: list[str], name: str) -> tuple[str, ...] | None:
+    """The text between the literals, if `name` matches. An earlier star takes all that it can.
+
+    A regular expression would backtrack, in time that is exponential in the stars.
+    """
+    if len(literals) < 2:
+        return None
+    first, *middle, last = literals
+    start, end = len(first), len(name) - len(last)
+    if start > end or not name.startswith(first) or not name.endswith(last):
+        return None
+    stars = []
+    for literal in reversed(middle):
+        if (at := name.rfind(literal, start, end)) < 0:
+            return None
+        stars.append(name[at + len(literal) : end])
+        end = at
+    return name[start:end], *reversed(stars)
 
 
 def pair_up(

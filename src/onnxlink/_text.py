@@ -1,6 +1,13 @@
-"""Text for people to read."""
+"""Text that people read and type."""
 
 from __future__ import annotations
+
+import os
+import re
+from fractions import Fraction
+
+_CONTINUATION = "\n  "
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?) ?(?:([kmgt])(i?))?b?", re.ASCII | re.IGNORECASE)
 
 
 def printable(text: str) -> str:
@@ -8,6 +15,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def printable_message(text: str) -> str:
+    """As `printable`, but a message may go on in indented lines."""
+    return _CONTINUATION.join(map(printable, text.split(_CONTINUATION)))
 
 
 def counted(count: int, noun: str) -> str:
@@ -19,3 +31,18 @@ def readable_size(size: int) -> str:
         if size >= factor:
             return f"{size / factor:.1f} {unit}"
     return counted(size, "byte")
+
+
+def parse_size(text: str) -> int:
+    """The bytes in `200MB`, `1.5GiB` or `4096`. Anything else is a ValueError."""
+    if match := _SIZE.fullmatch(text.strip()):
+        number, prefix, binary = match.groups()
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        if size := int(Fraction(number) * (1024 if binary else 1000) ** power):
+            return size
+    raise ValueError(f"{text!r} is not a size such as 200MB or 1.5GiB.")
+
+
+def names_a_folder(path: str) -> bool:
+    """Whether a path ends in `/` or `/.`, both of which pathlib drops."""
+    return os.path.basename(path) in ("", ".", "..")

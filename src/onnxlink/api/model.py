@@ -33,13 +33,22 @@ class Model:
         """What was inlined, converted, renamed, shared and dropped. Print it to read it."""
         return self._artifact.report
 
-    def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        external_data: bool | str | None = None,
+        max_data_bytes: int | None = None,
+    ) -> None:
         """Write the model, whole or not at all.
 
-        The weights go to `PATH.data` if `external_data` says so. By default they do if the model
-        exceeds 2 GB or if a source had external data.
+        The weights go to `PATH.data` if `external_data` is true, or to the file that it names. By
+        default they do if the model exceeds 2 GB or if a source had external data. With
+        `max_data_bytes` they go to numbered files of at most that size, and a larger tensor gets a
+        file to itself.
         """
-        writer.write(self._artifact.skeleton, Path(path), external_data=external_data)
+        skeleton = self._artifact.skeleton
+        writer.write(skeleton, path, external_data=external_data, max_data_bytes=max_data_bytes)
 
     def to_proto(self) -> ModelProto:
         """A new proto that holds all the weights."""

@@ -32,7 +32,8 @@ for command in (
 
 
 def main() -> None:
-    app(prog_name="onnxlink")
+    with terminal.usable_streams():
+        app(prog_name="onnxlink")
 
 
 def _print_version(is_asked: bool) -> None:

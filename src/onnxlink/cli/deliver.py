@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import zipfile
+import zlib
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -17,31 +19,40 @@ from onnxlink.cli import terminal
 from onnxlink.cli.settings import Delivery
 from onnxlink.graph.walk import node_count
 from onnxlink.showing import drawing, summary
-from onnxlink.storage import writer
+from onnxlink.storage import destination, staging, writer
 
 _MOST_LINES_OF_A_KIND = 8
 
 
 def deliver(model: Model, settings: Delivery) -> None:
-    """Whatever can fail comes before the writing."""
+    """Whatever can fail comes before any file takes its name."""
     artifact = artifact_of(model)
     skeleton = artifact.skeleton
-    picture = None
-    if settings.diagram is not None:
-        picture = drawing.render(artifact.picture(), settings.diagram)
+    others = [path for path in (settings.inputs, settings.recipe) if path is not None]
+    inputs = _read_inputs(settings.inputs) if settings.inputs and settings.verifies else None
     outcome = None
-    if settings.verifies:
-        inputs = _read_inputs(settings.inputs) if settings.inputs else None
-        outcome = verify(
-            model, inputs=inputs, dims=settings.dims, rtol=settings.rtol, atol=settings.atol
-        )
     written: list[Path] = []
-    with writer.staged(settings.diagram, picture):
+    with ExitStack() as stack:
+        if settings.diagram is not None:
+            picture = drawing.render(artifact.picture(), settings.diagram)
+            destination.require_unused(settings.diagram, skeleton, others)
+            stack.enter_context(staging.staged_file(settings.diagram, picture))
+            others.append(settings.diagram)
         if settings.out is not None and not settings.dry_run:
             with terminal.progress_bar(quiet=settings.quiet) as progress:
-                written = writer.write(
-                    skeleton, settings.out, external_data=settings.external_data, progress=progress
+                stage = writer.staged(
+                    skeleton,
+                    settings.out,
+                    external_data=settings.data_files,
+                    max_data_bytes=settings.max_data_bytes,
+                    keep=others,
+                    progress=progress,
                 )
+                written = stack.enter_context(stage).targets
+        if settings.verifies:
+            outcome = verify(
+                model, inputs=inputs, dims=settings.dims, rtol=settings.rtol, atol=settings.atol
+            )
 
     nodes = node_count(skeleton.proto)
     if settings.json:
@@ -74,7 +85,7 @@ def deliver(model: Model, settings: Delivery) -> None:
             )
         else:
             files = " and ".join(
-                f"{path} ({readable_size(path.stat().st_size)})" for path in written
+                f"{printable(str(path))} ({readable_size(path.stat().st_size)})" for path in written
             )
             lines.append(f"wrote     {files}, {counted(nodes, 'node')}")
         terminal.say("\n".join(lines))
@@ -89,7 +100,7 @@ def _read_inputs(path: Path) -> dict[str, Any]:
             return {name: archive[name] for name in archive.files}
     except OSError as error:
         raise LinkError(f"{path}: cannot be read: {error.strerror or error}.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise LinkError(
             f"{path}: it is not an .npz of plain arrays. Write it with numpy.savez."
         ) from error

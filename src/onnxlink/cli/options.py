@@ -11,9 +11,11 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from onnxlink._text import names_a_folder, parse_size
 from onnxlink.cli.settings import Delivery
 
 _WRITING, _VERIFYING = "Writing", "Verifying"
+_MOST_DIGITS = 18  # of a number that an int64 surely holds
 
 In = Annotated[Path, Argument(metavar="IN", help="The model to read.")]
 Json = Annotated[bool, Option("--json", help="Print as JSON.", rich_help_panel=_WRITING)]
@@ -44,9 +46,17 @@ Cast = Annotated[
 ]
 
 
+def size_in_bytes(text: str) -> int:
+    """The parser of a flag that takes a SIZE."""
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
 def _delivery(
     out: Annotated[
-        Path | None,
+        str | None,
         Option("--out", "-o", metavar="OUT", help="The file to write.", rich_help_panel=_WRITING),
     ] = None,
     external_data: Annotated[
@@ -55,6 +65,23 @@ def _delivery(
             "--external-data/--no-external-data",
             help="Weights in OUT.data. Default: if over 2 GB, or if an input has them so.",
             show_default=False,
+            rich_help_panel=_WRITING,
+        ),
+    ] = None,
+    data_file: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Weights in a file of this name, beside OUT.",
+            rich_help_panel=_WRITING,
+        ),
+    ] = None,
+    max_data_size: Annotated[
+        int | None,
+        Option(
+            metavar="SIZE",
+            parser=size_in_bytes,
+            help="Weights in numbered files of at most this size, such as 200MB or 1.5GiB.",
             rich_help_panel=_WRITING,
         ),
     ] = None,
@@ -108,11 +135,28 @@ def _delivery(
     dims = {}
     for text in dim or ():
         name, _, size = text.rpartition("=")
-        if not name or not size.isdecimal():
+        if not name or not size.isdecimal() or len(size) > _MOST_DIGITS:
             raise typer.BadParameter(f"{text!r} is not of the form NAME=SIZE.", param_hint="--dim")
         dims[name] = int(size)
+    if external_data is False and (data_file is not None or max_data_size is not None):
+        raise typer.BadParameter(
+            "it does not go with --data-file or --max-data-size.", param_hint="--no-external-data"
+        )
     return Delivery(
-        out, external_data, verify, inputs, dims, rtol, atol, diagram, dry_run, json, quiet
+        out=None if out is None else Path(out),
+        is_out_a_folder=out is not None and names_a_folder(out),
+        external_data=external_data,
+        data_file=data_file,
+        max_data_bytes=max_data_size,
+        verify=verify,
+        inputs=inputs,
+        dims=dims,
+        rtol=rtol,
+        atol=atol,
+        diagram=diagram,
+        dry_run=dry_run,
+        json=json,
+        quiet=quiet,
     )
 
 

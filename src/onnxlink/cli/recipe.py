@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from onnxlink._errors import LinkError, about
@@ -15,7 +16,8 @@ from onnxlink.opsets.target import Opset
 FORMAT = 1
 
 _ANY_LEVEL = ("opset", "dedupe")
-_TOP_LEVEL = ("format", "out", "external_data", "diagram", "verify")
+_DATA_FILES = ("data_file", "max_data_size")
+_TOP_LEVEL = ("format", "out", "external_data", *_DATA_FILES, "diagram", "verify")
 _PIPELINE = ("parts", "chain", "wires", "inputs", "share", "casts", "outputs")
 _SWITCH = ("condition", "then", "otherwise", "optional")
 _LOOP = ("step", "carry", "count", "until", "index", "collect")
@@ -24,9 +26,9 @@ _VERIFY = ("inputs", "dims", "rtol", "atol")
 
 class Recipe:
     def __init__(self, path: Path, _within: tuple[Path, ...] = ()) -> None:
-        self._path, self._within = path, (*_within, path.resolve())
+        self._path, self._within = path, (*_within, Path(os.path.realpath(path)))
         with about(path):
-            if path.resolve() in _within:
+            if self._within[-1] in _within:
                 raise LinkError("the recipe includes itself.")
             self._table = Table.read(path)
             if (format_ := self._table.get("format", int)) not in (None, FORMAT):
@@ -46,9 +48,14 @@ class Recipe:
         verify = table.get("verify", bool, dict)
         options = table.table("verify") if isinstance(verify, dict) else Table({}, table.folder)
         options.require_only(_VERIFY)
+        if table.get("external_data", bool) is False and table.values.keys() & _DATA_FILES:
+            raise LinkError("'external_data = false' does not go with data_file or max_data_size.")
         return Delivery(
+            recipe=self._path,
             out=table.path("out"),
             external_data=table.get("external_data", bool),
+            data_file=table.get("data_file", str),
+            max_data_bytes=table.size("max_data_size"),
             diagram=table.path("diagram"),
             verify=True if isinstance(verify, dict) else verify,
             inputs=options.path("inputs"),

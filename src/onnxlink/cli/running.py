@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 def run(delivery: Delivery, build: Callable[[], Model]) -> None:
     if delivery.out is None and not delivery.dry_run:
         raise typer.BadParameter("say where to write, or pass --dry-run.", param_hint="-o / --out")
+    if delivery.is_out_a_folder:
+        raise typer.BadParameter("it names a folder. Add a file name.", param_hint="-o / --out")
     with terminal.plain_errors():
         from onnxlink.cli.deliver import deliver
 

@@ -22,6 +22,10 @@ class Delivery:
     dry_run: bool = False
     json: bool = False
     quiet: bool = False
+    data_file: str | None = None
+    max_data_bytes: int | None = None
+    is_out_a_folder: bool = False  # it was typed with a slash at the end
+    recipe: Path | None = None
 
     @property
     def verifies(self) -> bool:
@@ -29,9 +33,18 @@ class Delivery:
         options = self.inputs, self.dims or None, self.rtol, self.atol
         return any(o is not None for o in options) if self.verify is None else self.verify
 
+    @property
+    def data_files(self) -> bool | str | None:
+        """What `Model.save` takes as `external_data`."""
+        return self.external_data if self.data_file is None else self.data_file
+
     def over(self, base: Delivery) -> Delivery:
         said: dict[str, Any] = {
             f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) is not None
         }
         said["dims"] = base.dims | self.dims
+        if self.external_data is False:
+            base = replace(base, data_file=None, max_data_bytes=None)
+        elif self.data_file is not None or self.max_data_bytes is not None:
+            base = replace(base, external_data=None)
         return replace(base, **said)

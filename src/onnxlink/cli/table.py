@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxlink._errors import LinkError, suggestion
+from onnxlink._text import names_a_folder, parse_size
 
 _KINDS = {
     str: "a string",
@@ -35,7 +36,9 @@ class Table:
         except UnicodeDecodeError as error:
             line = error.object[: error.start].count(b"\n") + 1
             raise LinkError(f"line {line} is not UTF-8. Save the recipe as UTF-8.") from None
-        except tomllib.TOMLDecodeError as error:
+        except RecursionError:
+            raise LinkError("its lists or tables nest too deeply.") from None
+        except ValueError as error:  # TOMLDecodeError, or a number of thousands of digits
             hint = " Write a path with / or in 'single quotes'." if "\\" in text else ""
             raise LinkError(f"it is not valid TOML: {error}.{hint}") from None
 
@@ -75,10 +78,19 @@ class Table:
             raise LinkError(f"{self.prefix + key!r} must list strings, not {value!r}.")
         return [value] if isinstance(value, str) else value
 
+    def size(self, key: str) -> int | None:
+        value = self.get(key, str, int)
+        try:
+            return None if value is None else parse_size(str(value))
+        except ValueError as error:
+            raise LinkError(f"{self.prefix + key!r}: {error}") from None
+
     def path(self, key: str, *, required: bool = False) -> Path | None:
         value = self.get(key, str, required=required)
         if value is not None and not (value and value.isprintable()):
             raise LinkError(
                 f"{self.prefix + key!r} is {value!r}. Write a path with / or in 'single quotes'."
             )
+        if value is not None and names_a_folder(value):
+            raise LinkError(f"{self.prefix + key!r} is the folder {value!r}. Add a file name.")
         return None if value is None else self.folder / value

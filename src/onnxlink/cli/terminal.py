@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TextIO
 
 import typer
 
-from onnxlink._text import printable
+from onnxlink._text import printable, printable_message
 
 _WORTH_A_BAR = 64 * 2**20
 
@@ -24,22 +25,70 @@ def say(text: str, stream: TextIO | None = None) -> None:
     print(lines.encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
+def _complain(kind: str, message: object) -> None:
+    with suppress(OSError):  # there is nowhere left to say so
+        say(f"{kind}: {printable_message(str(message))}", sys.stderr)
+
+
+@contextmanager
+def usable_streams() -> Iterator[None]:
+    """Ignore a closed stdout or stderr, and end with one line if stdout takes no more."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            _complain("error", _describe(error))
+        sys.exit(1)
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            _discard_unwritten(stream)
+
+
+def _discard_unwritten(stream: TextIO) -> None:
+    """Python flushes once more as it exits, and would report the failure in its own words."""
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Print errors and warnings as lines, and clean up when asked to terminate."""
     from onnxlink._errors import LinkError
 
     def show(message: object, *_: object, **__: object) -> None:
-        say(f"warning: {message}", sys.stderr)
+        _complain("warning", message)
 
     with warnings.catch_warnings(), _terminating_cleanly():
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = show
         try:
             yield
-        except LinkError as error:
-            say(f"error: {error}", sys.stderr)
+        except BrokenPipeError:
             raise typer.Exit(1) from None
+        except (LinkError, OSError, UnicodeEncodeError, RecursionError, MemoryError) as error:
+            _complain("error", _describe(error))
+            raise typer.Exit(1) from None
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError):
+        subject = "Cannot write the output" if error.filename is None else error.filename
+        return f"{subject}: {error.strerror or error}."
+    if isinstance(error, UnicodeEncodeError):  # Python keeps such bytes of an argument as they are
+        return f"{error.object[:200]!r} is not valid UTF-8, as a name in a model must be."
+    if isinstance(error, RecursionError):
+        return "The model or the recipe nests too deeply."
+    if isinstance(error, MemoryError):
+        return f"Out of memory. {error}".strip()
+    return str(error)
 
 
 @contextmanager

@@ -11,6 +11,9 @@ from io import FileIO
 from pathlib import Path, PureWindowsPath
 
 from onnxlink._errors import LinkError
+from onnxlink.storage.links import hops
+
+_STORE_MARKER = ".huggingface-shared-blobs"
 
 
 def _signature(status: os.stat_result) -> tuple[int, ...]:
@@ -26,14 +29,19 @@ class SourceFile:
     size: int
     signature: tuple[int, ...]
     model_path: Path  # the model that this file is, or holds data for
+    named: Path  # the path that led here, perhaps through links
 
     @classmethod
-    def at(cls, path: Path, model_path: Path) -> SourceFile:
+    def at(cls, path: Path, model_path: Path, named: Path | None = None) -> SourceFile:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             kind = "a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file"
             raise OSError(0, f"it is {kind}")
-        return cls(path, status.st_size, _signature(status), model_path)
+        return cls(path, status.st_size, _signature(status), model_path, named or path)
+
+    @property
+    def is_model(self) -> bool:
+        return self.named == self.model_path
 
     @contextmanager
     def open(self) -> Iterator[FileIO]:
@@ -77,22 +85,43 @@ class SourceFile:
 def find_data_file(model_path: Path, location: str) -> SourceFile:
     """The file that `location` names, if it is one that the model may name.
 
-    That is a file in the model's folder or, as in a Hugging Face cache, in the folder of the file
+    That is a file in the model's folder or, as in a Hugging Face cache, in the folder of a file
     that the model links to. Otherwise a downloaded model could copy a private file into a result.
     """
     if not isinstance(location, str) or not location or "\0" in location:
         raise LinkError(f"its data location {location!r} is not a file name.")
-    folders = [Path(os.path.realpath(model_path.parent)), Path(os.path.realpath(model_path)).parent]
+    model, *targets = hops(model_path)
+    # The shared store holds the files of all repositories, private ones too.
+    folders = [model.parent, *(target.parent for target in targets if not _cache_of(target))]
     beside = next((f for f in folders if os.path.lexists(f / location)), folders[0])
     path = Path(os.path.realpath(beside / location))
-    if PureWindowsPath(location).root or not any(map(path.is_relative_to, folders)):
+    is_inside = any(map(path.is_relative_to, folders))
+    if PureWindowsPath(location).root or not (
+        is_inside or _is_own_blob(beside / location, folders)
+    ):
         raise LinkError(
             f"its data location {location!r} is outside the model's folder, so it is not read. "
             "Keep the data beside the model, under a relative name."
         )
     try:
-        return SourceFile.at(path, model_path)
+        return SourceFile.at(path, model_path, beside / location)
     except FileNotFoundError:
         raise LinkError(f"its data file {location!r} is missing from {beside}.") from None
     except OSError as error:
         raise LinkError(f"its data file {location!r} cannot be read: {error.strerror}.") from error
+
+
+def _cache_of(path: Path) -> Path | None:
+    """The Hugging Face cache in whose shared store, `CACHE/blobs/XX/HASH`, the file lies."""
+    store = path.parent.parent
+    is_stored = store.name == "blobs" and path.parent.name == path.name[:2]
+    return store.parent if is_stored and os.path.isfile(store / _STORE_MARKER) else None
+
+
+def _is_own_blob(path: Path, folders: list[Path]) -> bool:
+    """Whether `path` leads into the shared store through the blobs of the model's repository."""
+    *links, blob = hops(path)
+    if not links:
+        return False
+    blobs = links[-1].parent  # CACHE/REPOSITORY/blobs
+    return blobs in folders and blobs.name == "blobs" and _cache_of(blob) == blobs.parent.parent

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from onnx import ModelProto, TensorProto
 
 from onnxlink.graph.binding import body_graph
-from onnxlink.graph.walk import all_graphs, all_nodes
+from onnxlink.graph.walk import all_graphs, all_nodes, model_nodes
 from onnxlink.storage import tokens
 from onnxlink.storage.encoding import MAX_MESSAGE_SIZE, replace_payloads
 from onnxlink.storage.skeleton import Skeleton
-from onnxlink.storage.weights import MemoryWeight, Weight, overwrite, set_bytes, stub_key
+from onnxlink.storage.weights import MemoryWeight, Weight, nominal_size, set_bytes, stub_key, unstub
 
 Chunk = bytes | Weight
+FileNames = Callable[[int], list[str]]  # the names for so many data files
 
 # A runtime can map a tensor that starts on a page. Windows maps in steps of 64 KiB, which is
 # worth the padding only for tensors that dwarf it.
 _PAGE, _WINDOWS_PAGE, _WORTH_WINDOWS_PAGE = 4096, 65536, 2**20
+
+_SPLITS = ("Split", "SplitToSequence")
+_LONGEST_SIZES = 2**20  # bytes
 
 
 def length(chunk: Chunk) -> int:
@@ -27,7 +32,7 @@ def length(chunk: Chunk) -> int:
 @dataclass
 class Layout:
     model: list[Chunk]
-    data: list[Chunk]
+    data: dict[str, list[Chunk]] = field(default_factory=dict)  # by file name
 
     @property
     def fits(self) -> bool:
@@ -35,16 +40,18 @@ class Layout:
 
     @property
     def size(self) -> int:
-        return sum(map(length, self.model + self.data))
+        return sum(length(c) for chunks in (self.model, *self.data.values()) for c in chunks)
 
 
 def embedded(skeleton: Skeleton) -> Layout:
-    return _lay_out(skeleton, "", set())
+    return _lay_out(skeleton, set(), lambda count: [], None)
 
 
-def external(skeleton: Skeleton, location: str) -> Layout:
-    layout = _lay_out(skeleton, location, _loadable_anywhere(skeleton.proto))
-    return layout if layout.fits else _lay_out(skeleton, location, set(skeleton.weights))
+def external(skeleton: Skeleton, names: FileNames, limit: int | None = None) -> Layout:
+    """`limit` is the most bytes in a data file that holds more than one tensor."""
+    moved = _loadable_anywhere(skeleton.proto) - _read_by_inference(skeleton)
+    layout = _lay_out(skeleton, moved, names, limit)
+    return layout if layout.fits else _lay_out(skeleton, set(skeleton.weights), names, limit)
 
 
 def _loadable_anywhere(model: ModelProto) -> set[str | None]:
@@ -60,30 +67,78 @@ def _loadable_anywhere(model: ModelProto) -> set[str | None]:
     return set(map(stub_key, found))
 
 
-def _lay_out(skeleton: Skeleton, location: str, moved: set[str] | set[str | None]) -> Layout:
+def _read_by_inference(skeleton: Skeleton) -> set[str | None]:
+    """The tensors that may be the sizes of a split. Shape inference opens no data file.
+
+    They go by their type, since they may reach the split through calls and subgraphs. All other
+    tensors that inference reads have an entry or two for each axis, and so are small.
+    """
+    vectors = {
+        stub_key(stub)
+        for stub, _ in skeleton.stubs()
+        if stub.data_type in (TensorProto.INT64, TensorProto.INT32)
+        and len(stub.dims) == 1
+        and nominal_size(stub) <= _LONGEST_SIZES
+    }
+    if vectors and any(node.op_type in _SPLITS for node in model_nodes(skeleton.proto)):
+        return vectors
+    return set()
+
+
+class _DataFiles:
+    """Fills data files in the order of the tensors."""
+
+    def __init__(self, limit: int | None) -> None:
+        self.contents: list[list[Chunk]] = []
+        self._limit = limit
+        self._open: int | None = None  # the file being filled
+        self._end = 0
+
+    def add(self, weight: Weight) -> tuple[int, int]:
+        """Returns the number of the file, and the offset in it."""
+        if self._exceeds(weight.size):
+            self.contents.append([weight])
+            return len(self.contents) - 1, 0
+        step = _WINDOWS_PAGE if weight.size >= _WORTH_WINDOWS_PAGE else _PAGE
+        offset = self._end + -self._end % step
+        if self._open is None or self._exceeds(offset + weight.size):
+            self._open, self._end, offset = len(self.contents), 0, 0
+            self.contents.append([])
+        self.contents[self._open] += [bytes(offset - self._end), weight]
+        self._end = offset + weight.size
+        return self._open, offset
+
+    def _exceeds(self, size: int) -> bool:
+        return self._limit is not None and size > self._limit
+
+
+def _lay_out(
+    skeleton: Skeleton, moved: set[str | None], names: FileNames, limit: int | None
+) -> Layout:
     skeleton = skeleton.copy()
     inside: list[Weight] = []
-    data: list[Chunk] = []
-    offsets: dict[str | None, int] = {}  # a body inlined twice has one weight in two places
-    end = 0
+    outside: list[tuple[TensorProto, int, int, int]] = []
+    files = _DataFiles(limit)
+    places: dict[str | None, tuple[int, int]] = {}  # a body inlined twice has one weight twice
     for stub, weight in skeleton.stubs():
         key = stub_key(stub)
         is_raw = not isinstance(weight, MemoryWeight) or weight.tensor.HasField("raw_data")
         has_raw_form = not isinstance(weight, MemoryWeight) or weight.has_raw_form
         if key in moved and has_raw_form:
-            if key not in offsets:
-                step = _WINDOWS_PAGE if weight.size >= _WORTH_WINDOWS_PAGE else _PAGE
-                offsets[key] = end + -end % step
-                data += [bytes(offsets[key] - end), weight]
-                end = offsets[key] + weight.size
-            overwrite(stub, weight.header)
-            _point_at(stub, location, offsets[key], weight.size)
+            if key not in places:
+                places[key] = files.add(weight)
+            unstub(stub, weight)
+            outside.append((stub, *places[key], weight.size))
         elif is_raw and has_raw_form:
-            overwrite(stub, weight.header)
+            unstub(stub, weight)
             set_bytes(stub, weight.field, tokens.make(len(inside)))
             inside.append(weight)
         else:
             weight.restore(stub)
+    locations = names(len(files.contents))
+    for tensor, number, offset, size in outside:
+        _point_at(tensor, locations[number], offset, size)
+    data = dict(zip(locations, files.contents, strict=True))
     return Layout(_spliced(skeleton.proto, inside), data)
 
 

@@ -10,8 +10,8 @@ from onnx import ModelProto, TensorProto
 
 from onnxlink._errors import LinkError, about
 from onnxlink.graph.walk import tensors
-from onnxlink.storage import diagnose, text, tokens
-from onnxlink.storage.encoding import BYTE_FIELDS, copy_without, replace_payloads
+from onnxlink.storage import damage, diagnose, text, tokens
+from onnxlink.storage.encoding import BYTE_FIELDS, replace_payloads
 from onnxlink.storage.files import SourceFile, find_data_file
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import (
@@ -24,7 +24,9 @@ from onnxlink.storage.weights import (
     is_external,
     make_stub,
     nominal_size,
+    placement_of,
     raw_size,
+    require_fit,
 )
 
 _WINDOW = 16 * 1024
@@ -32,15 +34,29 @@ _WINDOW = 16 * 1024
 
 def read(path: Path) -> Skeleton:
     with about(path):
-        try:
-            file = SourceFile.at(path.absolute(), path.absolute())
-            with file.open() as stream:
-                proto = _parse(file, stream)
-        except FileNotFoundError:
-            raise LinkError("no such file.") from None
-        except OSError as error:
-            raise LinkError(f"cannot be read: {error.strerror}.") from error
+        file, proto = _open(path)
+        damage.admit(proto, str(path))
         return _Loader(file, proto).run()
+
+
+def data_locations(path: Path) -> set[str]:
+    """The data files that a model names, whether or not they are there."""
+    stored = filter(is_external, tensors(_open(path)[1]))
+    named = (external_entries(tensor).get("location") for tensor in stored)
+    return {location for location in named if isinstance(location, str)}
+
+
+def _open(path: Path) -> tuple[SourceFile, ModelProto]:
+    if "\0" in str(path):
+        raise LinkError("it is not a file name.")
+    try:
+        file = SourceFile.at(path.absolute(), path.absolute())
+        with file.open() as stream:
+            return file, _parse(file, stream)
+    except FileNotFoundError:
+        raise LinkError("no such file.") from None
+    except OSError as error:
+        raise LinkError(f"cannot be read: {error.strerror}.") from error
 
 
 class _Window:
@@ -74,7 +90,6 @@ def _parse(file: SourceFile, stream: FileIO) -> ModelProto:
         if known := diagnose.other_format(head):
             raise LinkError(known)
         proto = text.parse(window.read(0, file.size), format_)
-        _require_readable_depth(proto)
     else:
         try:
             chunks = replace_payloads(
@@ -89,19 +104,14 @@ def _parse(file: SourceFile, stream: FileIO) -> ModelProto:
             proto = ModelProto.FromString(b"".join(chunks))
         except DecodeError as error:
             raise LinkError(diagnose.explain(error, head)) from None
+        except UnicodeDecodeError as error:  # only protobuf's pure Python parser looks
+            raise damage.not_utf8("the text", error.object) from None
     if not proto.HasField("graph"):
         problem = "it has no graph, so it is truncated or not an ONNX model."
         raise LinkError(diagnose.other_format(head) or problem)
     if proto.ir_version >= 3 and not proto.opset_import:
         raise LinkError("it imports no opset, so it is truncated or not a whole ONNX model.")
     return proto
-
-
-def _require_readable_depth(proto: ModelProto) -> None:
-    try:
-        ModelProto.FromString(proto.SerializeToString())
-    except (DecodeError, ValueError):
-        raise LinkError(diagnose.TOO_DEEP) from None
 
 
 class _Loader:
@@ -114,16 +124,21 @@ class _Loader:
 
     def run(self) -> Skeleton:
         for tensor in list(tensors(self._skeleton.proto)):
-            with about(f"tensor {tensor.name!r}"):
-                weight = self._external(tensor) if is_external(tensor) else self._embedded(tensor)
-                if weight is None:
-                    continue
-                if isinstance(weight, DiskWeight) and weight.size < LARGE:
-                    weight.restore(tensor)
-                    continue
-                stub = TensorProto()
-                self._skeleton.weights[make_stub(stub, tensor)] = weight
-                tensor.CopyFrom(stub)
+            damage.require_possible_shape(tensor)
+            weight: Weight | None
+            if is_external(tensor):
+                with about(f"tensor {tensor.name!r}"):
+                    weight = self._external(tensor)
+                require_fit(tensor, weight.size)
+            elif (weight := self._embedded(tensor)) is None:
+                continue
+            stub = TensorProto()
+            key = make_stub(stub, tensor)
+            if isinstance(weight, DiskWeight) and weight.size < LARGE:
+                weight.restore(stub)
+            else:
+                self._skeleton.weights[key] = weight
+            tensor.CopyFrom(stub)
         if tokens.MARK in self._skeleton.proto.SerializeToString():
             raise LinkError("an attribute holds a tensor that its type does not announce.")
         self._skeleton.files += self._data_files.values()
@@ -136,15 +151,10 @@ class _Loader:
             filled = [name for name in VALUE_FIELDS if len(getattr(tensor, name))]
             if len(filled) == 1 and _byte_count(tensor, filled[0]) == tokens.SIZE:
                 offset, size = tokens.numbers(data, at)
-                _require_fit(tensor, size)
-                header = TensorProto()
-                copy_without(tensor, header, filled)
-                return DiskWeight(header, filled[0], self._file, offset, size)
+                require_fit(tensor, size)
+                return DiskWeight(placement_of(tensor), filled[0], self._file, offset, size)
             tensor.ParseFromString(self._with_tokens_read(data))
-        if tensor.HasField("raw_data"):
-            _require_fit(tensor, len(tensor.raw_data))
-        elif tensor.float_data or tensor.double_data:
-            _require_fit(tensor, 4 * len(tensor.float_data) + 8 * len(tensor.double_data))
+        damage.require_fitting_values(tensor)
         if nominal_size(tensor) < LARGE:
             return None
         # Varints and strings are not a range of values on disk, so these stay in memory.
@@ -185,7 +195,6 @@ class _Loader:
         if not size:  # as in onnx and onnxruntime, a length of zero is no length
             size = raw_size(tensor)
             size = max(file.size - offset, 0) if size is None else size
-        _require_fit(tensor, size)
         if file.size < LARGE and file.read(0, file.size).startswith(diagnose.LFS_POINTER):
             raise LinkError(f"its data file {location!r} is {diagnose.LFS_ADVICE}")
         if offset + size > file.size:
@@ -193,10 +202,9 @@ class _Loader:
                 f"its data file {location!r} is too short: it has {file.size:,} bytes, and the "
                 f"tensor ends at {offset + size:,}. Copy it again."
             )
-        header = TensorProto()
-        copy_without(tensor, header, [*VALUE_FIELDS, "external_data"])
-        header.data_location = TensorProto.DEFAULT
-        return DiskWeight(header, "raw_data", file, offset, size)
+        return DiskWeight(
+            TensorProto(data_location=TensorProto.DEFAULT), "raw_data", file, offset, size
+        )
 
 
 def _byte_count(tensor: TensorProto, field: str) -> int:
@@ -210,15 +218,3 @@ def _whole_number(entries: dict[str, str], key: str) -> int | None:
     if isinstance(value, str) and value.isascii() and value.strip().isdigit() and len(value) < 30:
         return int(value)
     raise LinkError(f"its data {key} {value!r} is not a whole number.")
-
-
-def _require_fit(tensor: TensorProto, size: int) -> None:
-    shape = tensor.dims[:]
-    if any(not 0 <= extent < 2**62 for extent in shape) or len(shape) > 200:
-        raise LinkError(f"its shape {shape[:8]} is not possible.")
-    expected = raw_size(tensor)
-    if expected is not None and expected != size and not tensor.HasField("segment"):
-        raise LinkError(
-            f"its data length of {size:,} bytes does not fit its shape {shape}, "
-            f"which needs {expected:,}."
-        )

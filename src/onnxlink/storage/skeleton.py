@@ -7,7 +7,9 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, TensorProto
 
+from onnxlink._errors import InvalidModelError
 from onnxlink.graph.walk import tensors
+from onnxlink.storage import damage, diagnose
 from onnxlink.storage.encoding import TENSOR_HOLDERS, copy_without
 from onnxlink.storage.files import SourceFile
 from onnxlink.storage.weights import (
@@ -36,7 +38,11 @@ class Skeleton:
         """Copy the structure of `source` and leave its large tensors where they are."""
         skeleton = cls()
         is_model = isinstance(source, ModelProto)
-        skeleton._copy_structure(source, skeleton.proto if is_model else skeleton.proto.graph)
+        try:
+            skeleton._copy_structure(source, skeleton.proto if is_model else skeleton.proto.graph)
+        except RecursionError:
+            raise InvalidModelError(diagnose.TOO_DEEP) from None
+        damage.admit(skeleton.proto)
         return skeleton
 
     def copy(self) -> Skeleton:
@@ -62,7 +68,8 @@ class Skeleton:
     def loaded(self, tensor: TensorProto) -> TensorProto | None:
         """`tensor` with its values, unless those are in a file that was never loaded."""
         if (weight := self.weight_of(tensor)) is not None:
-            tensor = TensorProto()
+            stub, tensor = tensor, TensorProto()
+            tensor.CopyFrom(stub)
             weight.restore(tensor)
         return None if is_external(tensor) else tensor
 
@@ -85,7 +92,7 @@ class Skeleton:
         return self.proto
 
     def _copy_structure(self, source: Any, target: Any) -> None:
-        if not any(is_external(t) or nominal_size(t) >= LARGE for t in tensors(source)):
+        if not any(map(_needs_stub, tensors(source))):
             target.CopyFrom(source)
         elif isinstance(source, TensorProto):
             self.weights[make_stub(target, source)] = MemoryWeight(source)
@@ -100,3 +107,12 @@ class Skeleton:
                 elif source.HasField(name):
                     copy.SetInParent()
                     self._copy_structure(inner, copy)
+
+
+def _needs_stub(tensor: TensorProto) -> bool:
+    """Also checks a small tensor, as passes read those. A large one is checked when it is read."""
+    damage.require_possible_shape(tensor)
+    if is_external(tensor) or nominal_size(tensor) >= LARGE:
+        return True
+    damage.require_fitting_values(tensor)
+    return False

@@ -6,11 +6,11 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from onnx import ModelProto, TensorProto, numpy_helper, serialization
+from onnx import ModelProto, TensorProto, serialization
 
 from onnxlink._errors import LinkError
 from onnxlink.storage.encoding import unknown_fields
-from onnxlink.storage.weights import VALUE_FIELDS
+from onnxlink.storage.weights import VALUE_FIELDS, MemoryWeight
 
 
 def text_format(path: Path) -> str | None:
@@ -77,6 +77,7 @@ def _presence_differs(first: Any, second: Any, name: str) -> bool:
 
 
 def _values(tensor: TensorProto) -> object:
-    if tensor.data_type in (TensorProto.STRING, TensorProto.UNDEFINED):
-        return tensor.string_data[:]
-    return numpy_helper.to_array(tensor).tobytes()
+    weight = MemoryWeight(tensor)
+    if weight.has_raw_form:
+        return weight.raw()
+    return [getattr(tensor, field)[:] for field in VALUE_FIELDS]

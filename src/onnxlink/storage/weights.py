@@ -1,21 +1,24 @@
 """Where the bytes of a large tensor are, and the stub that stands for it in a graph.
 
 A stub is an external tensor whose location starts with `#`. onnx's checker and shape inference
-take it without looking for a file.
+take it without looking for a file. It has all the tensor's fields but the values, so a pass edits
+its name, dims or doc string as it would those of any tensor.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
+import re
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from onnx import TensorProto, helper, numpy_helper
+import numpy as np
+from onnx import TensorProto, helper
 
 from onnxlink._errors import LinkError
-from onnxlink.storage.encoding import SIZED, copy_without, varint
+from onnxlink.storage.encoding import BYTE_FIELDS, SIZED, copy_without, varint
 from onnxlink.storage.files import SourceFile
 
 # Smaller tensors stay in the graph, because shape inference reads axes and shapes from them.
@@ -30,18 +33,32 @@ VALUE_FIELDS = (
     "uint64_data",
     "string_data",
 )
-_PACKED_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4}
-_PACKED_BITS |= {"FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
+PLACEMENT_FIELDS = ("data_location", "external_data")
+_DESCRIBING_FIELDS = tuple(
+    field.name
+    for field in TensorProto.DESCRIPTOR.fields
+    if field.name not in (*VALUE_FIELDS, *PLACEMENT_FIELDS)
+)
+_FIELD_DTYPES = {
+    "float_data": np.float32,
+    "double_data": np.float64,
+    "int32_data": np.int32,
+    "int64_data": np.int64,
+    "uint64_data": np.uint64,
+}
 _STUB_PREFIX = "#onnxlink-"
-_stub_numbers = itertools.count()
 
 
 @cache
 def _element_bits(element_type: int) -> int | None:
-    if element_type == TensorProto.STRING or element_type not in helper.get_all_tensor_dtypes():
+    """Read from the type's name. onnx 1.18 gives float32 as the numpy type of the narrow floats."""
+    if element_type == TensorProto.BOOL:
+        return 8
+    if element_type not in TensorProto.DataType.values():
         return None
-    packed = _PACKED_BITS.get(TensorProto.DataType.Name(element_type))
-    return packed or 8 * helper.tensor_dtype_to_np_dtype(element_type).itemsize
+    width = re.search(r"\d+", TensorProto.DataType.Name(element_type))
+    unnumbered: dict[int, int] = {TensorProto.FLOAT: 32, TensorProto.DOUBLE: 64}
+    return int(width[0]) if width else unnumbered.get(element_type)
 
 
 def raw_size(tensor: TensorProto) -> int | None:
@@ -74,22 +91,60 @@ def stub_key(tensor: TensorProto) -> str | None:
 
 def make_stub(stub: TensorProto, like: TensorProto) -> str:
     """Fill the empty `stub` to stand for `like`. Returns a key that no other model has."""
-    key = f"{_STUB_PREFIX}{next(_stub_numbers)}"
-    if like.HasField("name") and isinstance(like.name, str):
-        stub.name = like.name
-    stub.dims.extend(like.dims[:])
-    stub.data_type = like.data_type
+    # Random, since models are pickled from one process to another and a fork copies a counter.
+    key = f"{_STUB_PREFIX}{secrets.randbits(96)}"
+    copy_without(like, stub, (*VALUE_FIELDS, *PLACEMENT_FIELDS))
     stub.data_location = TensorProto.EXTERNAL
     stub.external_data.add(key="location", value=key)
     return key
 
 
-def overwrite(stub: TensorProto, tensor: TensorProto) -> None:
-    """Copy `tensor` over a stub, which keeps the name it has been given since."""
-    name = stub.name
-    stub.CopyFrom(tensor)
-    if name and name != tensor.name:
-        stub.name = name
+def placement_of(tensor: TensorProto) -> TensorProto:
+    """The fields that a stub uses for itself, as `tensor` has them."""
+    placement = TensorProto(external_data=tensor.external_data[:])
+    if tensor.HasField("data_location"):
+        placement.data_location = tensor.data_location
+    return placement
+
+
+def unstub(stub: TensorProto, weight: Weight) -> None:
+    """Make a stub an ordinary tensor that lacks only its values."""
+    require_fit(stub, weight.size)
+    for field in PLACEMENT_FIELDS:
+        stub.ClearField(field)
+    stub.MergeFrom(weight.placement)
+
+
+def require_fit(tensor: TensorProto, size: int) -> None:
+    expected = raw_size(tensor)
+    if expected is not None and expected != size and not tensor.HasField("segment"):
+        raise LinkError(
+            f"tensor {tensor.name!r}: its data length of {size:,} bytes does not fit its shape "
+            f"{tensor.dims[:]}, which needs {expected:,}."
+        )
+
+
+def held_size(tensor: TensorProto) -> int | None:
+    """The bytes that the values in `tensor` come to, or None if it has none or is of strings."""
+    if tensor.HasField("raw_data"):
+        return len(tensor.raw_data)
+    if not _has_plain_values(tensor):
+        return None
+    field, size = _value_field(tensor.data_type)
+    return len(getattr(tensor, field)) * size or None
+
+
+def _has_plain_values(tensor: TensorProto) -> bool:
+    """Whether each item of the typed field is a whole number of the bytes of `raw_data`."""
+    bits = _element_bits(tensor.data_type)
+    return bits is not None and bits.bit_count() == 1
+
+
+@cache
+def _value_field(element_type: int) -> tuple[str, int]:
+    """The typed field, and the bytes that each of its items stands for."""
+    field = helper.tensor_dtype_to_field(element_type)
+    return field, BYTE_FIELDS.get(field) or max((_element_bits(element_type) or 0) // 8, 1)
 
 
 def set_bytes(tensor: TensorProto, field: str, data: bytes) -> None:
@@ -104,14 +159,14 @@ def set_bytes(tensor: TensorProto, field: str, data: bytes) -> None:
 class DiskWeight:
     """A range of a file that holds a tensor's little-endian values."""
 
-    header: TensorProto  # the tensor without its values
+    placement: TensorProto
     field: str  # where the values go in a tensor
     file: SourceFile
     offset: int
     size: int
 
     def restore(self, stub: TensorProto) -> None:
-        overwrite(stub, self.header)
+        unstub(stub, self)
         set_bytes(stub, self.field, self.read(0, self.size))
 
     def read(self, start: int, size: int) -> bytes:
@@ -131,32 +186,39 @@ class MemoryWeight:
         return nominal_size(self.tensor)
 
     @property
-    def header(self) -> TensorProto:
-        header = TensorProto()
-        copy_without(self.tensor, header, VALUE_FIELDS)
-        return header
+    def placement(self) -> TensorProto:
+        return placement_of(self.tensor)
 
     @property
     def has_raw_form(self) -> bool:
-        return raw_size(self.tensor) is not None and not self.tensor.HasField("segment")
+        tensor = self.tensor
+        if raw_size(tensor) is None or tensor.HasField("segment"):
+            return False
+        return tensor.HasField("raw_data") or _has_plain_values(tensor)
 
     def restore(self, stub: TensorProto) -> None:
-        overwrite(stub, self.tensor)
+        require_fit(stub, self.size)
+        description = TensorProto()
+        copy_without(stub, description, PLACEMENT_FIELDS)
+        stub.CopyFrom(self.tensor)  # reading the values out first would copy them twice
+        stub.DiscardUnknownFields()
+        for field in _DESCRIBING_FIELDS:
+            stub.ClearField(field)
+        stub.MergeFrom(description)
 
     def raw(self) -> bytes:
         """The values as `raw_data` holds them, whichever field they are in."""
         tensor = self.tensor
-        try:
-            if not tensor.HasField("raw_data"):
-                tensor = numpy_helper.from_array(numpy_helper.to_array(tensor))
-            if len(data := tensor.raw_data) == self.size:
-                return data
-        except ValueError:
-            pass
-        raise LinkError(
-            f"The data of the tensor {self.tensor.name!r} does not fit its shape "
-            f"{self.tensor.dims[:]}."
-        )
+        if tensor.HasField("raw_data"):
+            data = tensor.raw_data
+        else:
+            field, size = _value_field(tensor.data_type)
+            values = np.array(getattr(tensor, field)[:], _FIELD_DTYPES[field])
+            if tensor.data_type == TensorProto.BOOL:
+                values = values != 0
+            data = values.astype(f"<{'f' if field in BYTE_FIELDS else 'u'}{size}").tobytes()
+        require_fit(tensor, len(data))
+        return data
 
 
 Weight = DiskWeight | MemoryWeight

@@ -1,170 +1,190 @@
-"""Writing a model so that its path always holds a whole one.
+"""Writing a model so that its path always holds a whole one, with its own weights.
 
-Everything is written under a temporary name first. The data file then takes a name that nothing
-has, and one rename of the model switches from the old pair of files to the new.
+Everything is written to a hidden folder first. The data files then take names that nothing has,
+and one rename of the model switches from the old set of files to the new.
 """
 
 from __future__ import annotations
 
-import itertools
 import os
-import re
-import secrets
-import stat
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from io import FileIO
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 
-from onnxlink._errors import LinkError, about
-from onnxlink._text import readable_size
-from onnxlink.storage import layout, reader, text
+from onnxlink._errors import LinkError
+from onnxlink._text import names_a_folder, readable_size
+from onnxlink.storage import layout, staging, text
 from onnxlink.storage.copier import Copier
+from onnxlink.storage.destination import Destination
 from onnxlink.storage.layout import Chunk, Layout
 from onnxlink.storage.skeleton import Skeleton
+from onnxlink.storage.staging import Move
 
 Progress = Callable[[int, int], None]  # bytes done, bytes in all
 
 
+@dataclass(frozen=True)
+class Staged:
+    path: Path  # the whole model, with its data files beside it
+    targets: list[Path]  # what the model and its data files become
+
+
 def write(
     skeleton: Skeleton,
-    path: Path,
+    path: str | os.PathLike[str],
     *,
-    external_data: bool | None = None,
-    progress: Progress | None = None,
+    external_data: bool | str | None = None,
+    max_data_bytes: int | None = None,
 ) -> list[Path]:
-    """Write the model, and its data file if it gets one. Returns the paths written."""
+    """Write the model and its data files. Returns the paths written, the model's first."""
+    with staged(skeleton, path, external_data=external_data, max_data_bytes=max_data_bytes) as new:
+        return new.targets
+
+
+@contextmanager
+def staged(
+    skeleton: Skeleton,
+    path: str | os.PathLike[str],
+    *,
+    external_data: bool | str | None = None,
+    max_data_bytes: int | None = None,
+    keep: Sequence[Path] = (),
+    progress: Progress | None = None,
+) -> Iterator[Staged]:
+    """Write the model where the block can load it. Those very files move to `path` if it succeeds.
+
+    `keep` are files besides the sources that must not be replaced.
+    """
+    if names_a_folder(os.fspath(path)):
+        raise LinkError(f"Cannot write {os.fspath(path)!r}: it names a folder. Add a file name.")
+    path = Path(path)
+    if isinstance(external_data, os.PathLike):
+        external_data = os.fspath(external_data)
     skeleton.require_unchanged()
-    with _as_link_error(path):
-        _require_replaceable(path)
-        data_path = _unused_data_path(path)
-        plan = _plan(skeleton, path, data_path, external_data)
-        superseded = _superseded_data(skeleton, path)
-        _commit(skeleton, plan, path, data_path, progress)
-    for old in superseded:
-        with suppress(OSError):
-            old.unlink()
-    return [path, data_path] if plan.data else [path]
+    with staging.writing(path):
+        data_name = external_data if isinstance(external_data, str) else None
+        destination = Destination(skeleton, path, data_name, keep)
+        is_external = _is_external(external_data, max_data_bytes)
+        job = _Job(skeleton, destination, is_external, max_data_bytes)
+    with staging.scratch_beside(path) as scratch:
+        with staging.writing(path):
+            job.fill(scratch, progress)
+        yield Staged(scratch / path.name, [path, *destination.beside(job.plan.data)])
+        with staging.writing(path), staging.locked(path.parent):
+            job.commit(scratch)
 
 
-@contextmanager
-def staged(path: Path | None, content: bytes | None) -> Iterator[None]:
-    """Write a small file that goes with a model. It appears only if the block succeeds."""
-    if path is None or content is None:
-        yield
-        return
-    with _temporary(path) as temporary:
-        with _as_link_error(path):
-            _require_replaceable(path)
-            temporary.write_bytes(content)
-        yield
-        with _as_link_error(path):
-            os.replace(temporary, path)
+def _is_external(external_data: bool | str | None, max_data_bytes: int | None) -> bool | None:
+    """Whether the weights go to data files, or None if the caller leaves that open."""
+    if external_data not in (None, True, False) and not isinstance(external_data, str):
+        raise TypeError(f"external_data must be a bool or a file name, not {external_data!r}.")
+    if max_data_bytes is None:
+        return None if external_data is None else bool(external_data)
+    if isinstance(max_data_bytes, bool) or not isinstance(max_data_bytes, Integral):
+        raise TypeError(f"max_data_bytes must be a whole number, not {max_data_bytes!r}.")
+    if max_data_bytes < 1:
+        raise LinkError(f"max_data_bytes must be 1 or more, not {max_data_bytes}.")
+    if external_data is not None and not external_data:
+        raise LinkError("max_data_bytes limits data files, and external_data=False allows none.")
+    return True
 
 
-@contextmanager
-def _as_link_error(path: Path) -> Iterator[None]:
-    with about(f"Cannot write {path}"):
+class _Job:
+    """The writing of one model. Making it plans the files and checks their names."""
+
+    def __init__(
+        self,
+        skeleton: Skeleton,
+        destination: Destination,
+        is_external: bool | None,
+        limit: int | None,
+    ) -> None:
+        self._skeleton, self._destination, self._limit = skeleton, destination, limit
+        self._path = destination.path
+        self.plan = self._plan(is_external)
+        destination.require_free(self.plan.data)
+
+    def _plan(self, is_external: bool | None) -> Layout:
+        skeleton, format_ = self._skeleton, text.text_format(self._path)
+        if format_ and is_external:
+            raise LinkError("a text format holds its own weights. Write .onnx for external data.")
+        if is_external is None and skeleton.had_external_data and not format_:
+            is_external = True
+        if not is_external:
+            plan = layout.embedded(skeleton)
+            if plan.fits and format_:
+                return Layout([text.render(skeleton.copy().into_proto(), format_)])
+            if plan.fits:
+                return plan
+            if is_external is not None or format_:
+                raise LinkError(
+                    f"the model takes {readable_size(plan.size)}, and one file holds at most 2 GB. "
+                    "Write .onnx with external data."
+                )
+        plan = layout.external(skeleton, self._destination.data_names, self._limit)
+        if not plan.fits:
+            raise LinkError("the graph alone takes more than the 2 GB that one file holds.")
+        return plan
+
+    def fill(self, scratch: Path, progress: Progress | None) -> None:
+        done, total = 0, self.plan.size
+
+        def advance(size: int) -> None:
+            nonlocal done
+            done += size
+            if progress is not None:
+                progress(done, total)
+
+        # What was private stays private, whichever file the weights go to.
+        old_data = [*self._destination.old_data(), *self._destination.beside(self.plan.data)]
+        data_mode = staging.shared_mode([self._path, *old_data])
+        model_mode = staging.shared_mode([self._path]) if self.plan.data else data_mode
+        copier = Copier(advance)
+        for name, chunks in self.plan.data.items():
+            _write_file(scratch / name, chunks, data_mode, copier)
+        _write_file(scratch / self._path.name, self.plan.model, model_mode, copier)
+
+    def commit(self, scratch: Path) -> None:
+        """Others may have written since the plan was made, so the names are checked again."""
+        destination = self._destination
+        self._skeleton.require_unchanged()
+        destination.require_free(self.plan.data)
+        superseded = destination.superseded(destination.old_data(), self.plan.data)
+        data = [Move(scratch / path.name, path) for path in destination.beside(self.plan.data)]
+        model = Move(scratch / self._path.name, self._path)
+        if not any(os.path.lexists(move.target) for move in data):
+            staging.commit(data, [model], superseded)
+        elif not self._path.exists():
+            staging.commit([], [*data, model])
+        else:
+            with staging.scratch_beside(self._path) as spare:
+                self._commit_over_old_data(data, model, superseded, spare)
+
+    def _commit_over_old_data(
+        self, data: list[Move], model: Move, superseded: list[Path], spare: Path
+    ) -> None:
+        """The old model must never meet the new data, so a bridging model stands in meanwhile.
+
+        That is the new model, reading the new data through hard links with unused names. Where
+        there are no hard links, the path is empty for that moment.
+        """
+        names = self._destination.unused_names(len(data), taken=self.plan.data)
+        links = [Move(spare / path.name, path) for path in self._destination.beside(names)]
+        bridge = spare / self._path.name
         try:
-            yield
-        except FileNotFoundError as error:
-            raise LinkError(f"the folder {path.parent} does not exist.") from error
-        except OSError as error:
-            raise LinkError(f"{error.strerror or error}.") from error
+            for move, link in zip(data, links, strict=True):
+                os.link(move.source, link.source)
+        except OSError:
+            staging.commit([], [Move(self._path, bridge), *data, model], superseded)
+            return
+        plan = layout.external(self._skeleton, lambda count: names, self._limit)
+        _write_file(bridge, plan.model, staging.shared_mode([model.source]), Copier(lambda _: None))
+        obsolete = [*superseded, *(link.target for link in links)]
+        staging.commit(links, [Move(bridge, self._path), *data, model], obsolete)
 
 
-def _require_replaceable(path: Path) -> None:
-    if path.exists() and not path.is_file():
-        raise LinkError("it is a folder." if path.is_dir() else "it is not a regular file.")
-
-
-def _plan(skeleton: Skeleton, path: Path, data_path: Path, external_data: bool | None) -> Layout:
-    format_ = text.text_format(path)
-    if format_ and external_data:
-        raise LinkError("a text format holds its own weights. Write .onnx for external data.")
-    if external_data is None and skeleton.had_external_data and not format_:
-        external_data = True
-    if not external_data:
-        plan = layout.embedded(skeleton)
-        if plan.fits:
-            return (
-                Layout([text.render(skeleton.copy().into_proto(), format_)], [])
-                if format_
-                else plan
-            )
-        if external_data is not None or format_:
-            raise LinkError(
-                f"the model takes {readable_size(plan.size)}, and one file holds at most 2 GB. "
-                "Write .onnx with external data."
-            )
-    plan = layout.external(skeleton, data_path.name)
-    if not plan.fits:
-        raise LinkError("the graph alone takes more than the 2 GB that one file holds.")
-    return plan
-
-
-def _unused_data_path(path: Path) -> Path:
-    """`OUT.data`, or `OUT.1.data` and so on. A file that exists may be some model's weights."""
-    numbers = itertools.chain([""], (f".{number}" for number in itertools.count(1)))
-    candidates = (path.with_name(f"{path.name}{number}.data") for number in numbers)
-    return next(candidate for candidate in candidates if not os.path.lexists(candidate))
-
-
-def _superseded_data(skeleton: Skeleton, path: Path) -> list[Path]:
-    """The data files that belong to the model at `path` alone, going by their names."""
-    if path.is_symlink() or not path.is_file() or path.stat().st_nlink > 1:
-        return []
-    own_name = re.compile(re.escape(path.name) + r"(\.\d+)?\.data")
-    folder = path.parent.resolve()
-    try:
-        if not any(own_name.fullmatch(name) for name in os.listdir(folder)):
-            return []
-        old = {file.path for file in reader.read(path).files[1:]}
-    except (LinkError, OSError):
-        return []
-    replaced = folder / path.name
-    needed = {file.path for file in skeleton.files if file.model_path.resolve() != replaced}
-    return [p for p in old - needed if p.parent == folder and own_name.fullmatch(p.name)]
-
-
-def _commit(
-    skeleton: Skeleton, plan: Layout, path: Path, data_path: Path, progress: Progress | None
-) -> None:
-    done, total = 0, plan.size
-
-    def advance(size: int) -> None:
-        nonlocal done
-        done += size
-        if progress is not None:
-            progress(done, total)
-
-    def fill(temporary: Path, chunks: list[Chunk]) -> None:
-        with FileIO(temporary, "x") as stream:
-            if path.exists():  # a private model stays private
-                temporary.chmod(stat.S_IMODE(path.stat().st_mode))
-            copier.write(chunks, stream)
-
-    copier = Copier(advance)
-    with _temporary(path) as new_model, _temporary(path) as new_data:
-        if plan.data:
-            fill(new_data, plan.data)
-        fill(new_model, plan.model)
-        skeleton.require_unchanged()
-        try:
-            if plan.data:
-                os.replace(new_data, data_path)
-            os.replace(new_model, path)
-        finally:
-            # Judged by the files, since an interrupt can come just after a rename.
-            if plan.data and new_model.exists() and not new_data.exists():
-                data_path.unlink(missing_ok=True)
-
-
-@contextmanager
-def _temporary(beside: Path) -> Iterator[Path]:
-    path = beside.with_name(f".onnxlink-{secrets.token_hex(6)}.tmp")
-    try:
-        yield path
-    finally:
-        with suppress(OSError):
-            path.unlink()
+def _write_file(path: Path, chunks: list[Chunk], mode: int | None, copier: Copier) -> None:
+    with staging.create(path, mode) as stream:
+        copier.write(chunks, stream)
