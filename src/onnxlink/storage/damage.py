@@ -22,6 +22,7 @@ from onnxlink.storage.weights import held_size, require_fit
 _Field = descriptor_pb2.FieldDescriptorProto
 _ELEMENT_FIELDS = ("elem_type", "key_type", "data_type")
 _ELEMENT_TYPES = frozenset(TensorProto.DataType.values())
+_UNREADABLE = (DecodeError, EncodeError, ValueError)
 _MOST_AXES, _LONGEST_AXIS = 200, 2**62
 
 # Text that nothing refers to. Runtimes take it in any encoding.
@@ -29,11 +30,14 @@ _REMARKS = ("doc_string", "denotation", "producer_name", "producer_version")
 _LABELS = ("onnx.ModelProto.domain", "onnx.GraphProto.name", "onnx.NodeProto.name")
 
 
-def admit(model: ModelProto, subject: str = "The model") -> None:
-    """Refuse a weightless model that is damaged. Remarks that are not UTF-8 are mended in place."""
+def admit(model: ModelProto, subject: str = "The model", encoded: bytes | None = None) -> None:
+    """Refuse a weightless model that is damaged. Remarks that are not UTF-8 are mended in place.
+
+    `encoded` is what the model was parsed from, which saves serializing it.
+    """
     try:
-        merged = _merged(model)
-    except (DecodeError, EncodeError, ValueError):
+        merged = _merged(model, encoded)
+    except _UNREADABLE:
         if mended := list(_mend(model, depth=0, is_remark=False)):
             more = f" and {len(mended) - 1} more" if len(mended) > 1 else ""
             warn(
@@ -42,7 +46,7 @@ def admit(model: ModelProto, subject: str = "The model") -> None:
             )
         try:
             merged = _merged(model)
-        except (DecodeError, EncodeError, ValueError):
+        except _UNREADABLE:
             raise InvalidModelError("it is damaged, or its graph alone exceeds 2 GB.") from None
     if unknown := set(_element_types(merged)) - _ELEMENT_TYPES:
         raise InvalidModelError(
@@ -55,7 +59,7 @@ def require_readable_depth(result: ModelProto) -> None:
     """Nesting parts in each other can make a model that no program could load."""
     try:
         _merged(result)
-    except (DecodeError, EncodeError, ValueError):
+    except _UNREADABLE:
         if _depth(result) > MAX_NESTING:
             raise InvalidModelError(f"The result is not a valid model: {TOO_DEEP}") from None
 
@@ -75,16 +79,16 @@ def require_fitting_values(tensor: TensorProto) -> None:
         require_fit(tensor, size)
 
 
-def _merged(model: ModelProto) -> Any:
-    return _merging_type().FromString(model.SerializeToString())
+def _merged(model: ModelProto, encoded: bytes | None = None) -> Any:
+    return _merging_type().FromString(encoded or model.SerializeToString())
 
 
 @cache
 def _merging_type() -> Any:
     """ModelProto declared again, so that one parse checks a model without a walk in Python.
 
-    As proto3, its text must be UTF-8. With every message field singular, all the nodes merge into
-    one, and so on. With every number repeated, the merged messages list all the numbers.
+    As proto3, its text must be UTF-8. With its lists made singular, all the nodes merge into
+    one, and so on. Only the element types are repeated, so the merged messages list all of those.
     """
     file = descriptor_pb2.FileDescriptorProto.FromString(ModelProto.DESCRIPTOR.file.serialized_pb)
     file.syntax = "proto3"
@@ -99,8 +103,8 @@ def _merging_type() -> Any:
             if field.type == _Field.TYPE_ENUM:
                 field.type = _Field.TYPE_INT32
                 field.ClearField("type_name")
-            is_sized = field.type in (_Field.TYPE_MESSAGE, _Field.TYPE_STRING, _Field.TYPE_BYTES)
-            field.label = _Field.LABEL_OPTIONAL if is_sized else _Field.LABEL_REPEATED
+            is_listed = field.name in _ELEMENT_FIELDS and field.type == _Field.TYPE_INT32
+            field.label = _Field.LABEL_REPEATED if is_listed else _Field.LABEL_OPTIONAL
     pool: Any = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("onnx.ModelProto"))

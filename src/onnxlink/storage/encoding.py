@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cache
 from typing import Any, TypeVar
 
@@ -14,6 +15,10 @@ VARINT, FIXED64, SIZED, GROUP_START, GROUP_END, FIXED32 = range(6)
 MAX_NESTING = 100
 MAX_MESSAGE_SIZE = 2**31 - 1
 _LONGEST_HEAD = 20  # two varints: a tag, and a length or a value
+
+# Each item of these messages' lists is a field, and a tree ensemble has millions. One that shows
+# this many fields without a payload is such a list.
+_LIST_HOLDERS, _LONG_LIST = ("AttributeProto", "TensorProto"), 32
 
 # The fields through which each message can hold tensors.
 TENSOR_HOLDERS = {
@@ -62,10 +67,15 @@ def _read_varint(data: bytes, position: int) -> tuple[int, int]:
     raise DecodeError("a number is too long")
 
 
-def _sized_fields(read: Read, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-    """For each length-prefixed field: its number, and where it, its value and the next start."""
-    open_groups = 0
-    while position < end:
+def _sized_fields(
+    read: Read, position: int, end: int, wanted: Container[int], most_others: float
+) -> Iterator[tuple[int, int, int, int]]:
+    """For each wanted field with a length: its number, and where it, its value and the next start.
+
+    The search ends after `most_others` other fields.
+    """
+    open_groups = others = 0
+    while position < end and others < most_others:
         head = read(position, min(_LONGEST_HEAD, end - position))
         tag, used = _read_varint(head, 0)
         kind, size = tag & 7, 0
@@ -81,8 +91,10 @@ def _sized_fields(read: Read, position: int, end: int) -> Iterator[tuple[int, in
         start, position = position, position + used + size
         if position > end:
             raise TruncatedError
-        if kind == SIZED and not open_groups:
+        if kind == SIZED and not open_groups and tag >> 3 in wanted:
             yield tag >> 3, start, position - size, position
+        else:
+            others += 1
 
 
 @cache
@@ -103,20 +115,23 @@ def replace_payloads(
     matters: Callable[[int, int], bool],
     replace: Callable[[int, int], Chunk],
     length: Callable[[Chunk | bytes], int],
+    skips_lists: bool = False,
     depth: int = 0,
 ) -> list[Chunk | bytes]:
     """The message between `start` and `end`, with the bytes of some tensors replaced.
 
     Only fields for which `matters(start, end)` holds are looked into. The lengths of all the
-    messages around a replacement are brought up to date.
+    messages around a replacement are brought up to date. With `skips_lists`, whatever follows a long
+    list in the same attribute or tensor is left as it is.
     """
     if depth > MAX_NESTING:
         raise TooDeepError
     routes = _routes(message)
     chunks: list[Chunk | bytes] = []
     copied = start
-    for number, field_start, first, last in _sized_fields(read, start, end):
-        if number not in routes or not matters(first, last):
+    most_others = _LONG_LIST if skips_lists and message in _LIST_HOLDERS else math.inf
+    for number, field_start, first, last in _sized_fields(read, start, end, routes, most_others):
+        if not matters(first, last):
             continue
         inner: list[Chunk | bytes]
         if isinstance(route := routes[number], str):
@@ -129,6 +144,7 @@ def replace_payloads(
                     matters=matters,
                     replace=replace,
                     length=length,
+                    skips_lists=skips_lists,
                     depth=depth + 1,
                 )
             except TruncatedError:  # the file is long enough, so this is damage of another kind

@@ -34,9 +34,12 @@ _WINDOW = 16 * 1024
 
 def read(path: Path) -> Skeleton:
     with about(path):
-        file, proto = _open(path)
-        damage.admit(proto, str(path))
-        return _Loader(file, proto).run()
+        file, proto, encoded = _open(path)
+        damage.admit(proto, str(path), encoded)
+        skeleton = _Loader(file, proto).run()
+        if encoded and tokens.MARK in encoded and tokens.MARK in proto.SerializeToString():
+            raise LinkError("an attribute holds a tensor that its type does not announce.")
+        return skeleton
 
 
 def data_locations(path: Path) -> set[str]:
@@ -46,13 +49,13 @@ def data_locations(path: Path) -> set[str]:
     return {location for location in named if isinstance(location, str)}
 
 
-def _open(path: Path) -> tuple[SourceFile, ModelProto]:
+def _open(path: Path) -> tuple[SourceFile, ModelProto, bytes | None]:
     if "\0" in str(path):
         raise LinkError("it is not a file name.")
     try:
         file = SourceFile.at(path.absolute(), path.absolute())
         with file.open() as stream:
-            return file, _parse(file, stream)
+            return file, *_parse(file, stream)
     except FileNotFoundError:
         raise LinkError("no such file.") from None
     except OSError as error:
@@ -78,8 +81,8 @@ class _Window:
         return self._data[at : at + size]
 
 
-def _parse(file: SourceFile, stream: FileIO) -> ModelProto:
-    """The model, with tokens for large embedded data.
+def _parse(file: SourceFile, stream: FileIO) -> tuple[ModelProto, bytes | None]:
+    """The model, with tokens for large embedded data, and its encoding unless the file is text.
 
     The tokens stand in the fields that they replace, so protobuf itself settles what repeated and
     reordered fields mean.
@@ -89,7 +92,7 @@ def _parse(file: SourceFile, stream: FileIO) -> ModelProto:
     if format_ := text.text_format(file.path):
         if known := diagnose.other_format(head):
             raise LinkError(known)
-        proto = text.parse(window.read(0, file.size), format_)
+        proto, encoded = text.parse(window.read(0, file.size), format_), None
     else:
         try:
             chunks = replace_payloads(
@@ -100,8 +103,10 @@ def _parse(file: SourceFile, stream: FileIO) -> ModelProto:
                 matters=lambda start, end: end - start >= LARGE,
                 replace=lambda start, end: tokens.make(start, end - start),
                 length=len,
+                skips_lists=True,
             )
-            proto = ModelProto.FromString(b"".join(chunks))
+            encoded = b"".join(chunks)
+            proto = ModelProto.FromString(encoded)
         except DecodeError as error:
             raise LinkError(diagnose.explain(error, head)) from None
         except UnicodeDecodeError as error:  # only protobuf's pure Python parser looks
@@ -111,7 +116,7 @@ def _parse(file: SourceFile, stream: FileIO) -> ModelProto:
         raise LinkError(diagnose.other_format(head) or problem)
     if proto.ir_version >= 3 and not proto.opset_import:
         raise LinkError("it imports no opset, so it is truncated or not a whole ONNX model.")
-    return proto
+    return proto, encoded
 
 
 class _Loader:
@@ -139,8 +144,6 @@ class _Loader:
             else:
                 self._skeleton.weights[key] = weight
             tensor.CopyFrom(stub)
-        if tokens.MARK in self._skeleton.proto.SerializeToString():
-            raise LinkError("an attribute holds a tensor that its type does not announce.")
         self._skeleton.files += self._data_files.values()
         self._skeleton.had_external_data = bool(self._data_files)
         return self._skeleton
