@@ -44,6 +44,53 @@ def test_a_hugging_face_cache(here):
     assert {path: path.read_bytes() for path in (here / "blobs").iterdir()} == blobs
 
 
+def shared_cache(cache, name, model, digits, stored=("model.onnx", "model.onnx_data")):
+    """Snapshots link to the repository's blobs, and the `stored` ones on into the shared store."""
+    blobs = cache / name / "blobs"
+    snapshot = cache / name / "snapshots" / "abc" / "onnx"
+    save(model, blobs / "model.onnx", "model.onnx_data")
+    snapshot.mkdir(parents=True)
+    for file, digit in zip(("model.onnx", "model.onnx_data"), digits, strict=True):
+        own = (blobs / file).rename(blobs / f"etag{digit}")
+        (snapshot / file).symlink_to(f"../../../blobs/{own.name}")
+        if file in stored:
+            shared = f"blobs/{digit * 2}/{digit * 64}"
+            os.renames(own, cache / shared)
+            own.symlink_to(f"../../{shared}")
+    (cache / "blobs" / ".huggingface-shared-blobs").write_text("1\n")
+    return snapshot / "model.onnx"
+
+
+@pytest.mark.parametrize(
+    "stored", [["model.onnx", "model.onnx_data"], ["model.onnx"], ["model.onnx_data"]]
+)
+def test_the_shared_store_of_a_hugging_face_cache(stored, here):
+    assert_chains(shared_cache(here, "models--a", dense(0), "ab", stored), dense(1), "out.onnx")
+
+
+def test_a_store_without_its_marker_is_outside(here):
+    path = shared_cache(here, "models--a", dense(0), "ab")
+    os.remove("blobs/.huggingface-shared-blobs")
+    with refused("outside"):
+        onnxlink.load(path)
+
+
+@pytest.mark.parametrize(
+    "location",
+    [
+        f"../../../../blobs/dd/{'d' * 64}",
+        "../../../../models--b/blobs/etagd",
+        "../../../../models--b/snapshots/abc/onnx/model.onnx_data",
+        f"../dd/{'d' * 64}",
+    ],
+)
+def test_the_blobs_of_another_repository_are_outside(location, here):
+    shared_cache(here, "models--b", dense(1), "cd")
+    path = with_entries(shared_cache(here, "models--a", dense(0), "ab"), location=location)
+    with refused("outside"):
+        onnxlink.load(path)
+
+
 def test_hard_links_and_a_link_to_the_model_alone(here):
     save(dense(0), here / "a" / "m.onnx", "w.bin")
     os.link(here / "a" / "w.bin", here / "elsewhere.bin")

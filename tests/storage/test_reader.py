@@ -10,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from support import function, parse, weights
 
 import onnxlink
+from onnxlink.storage import encoding
 from onnxlink.storage.weights import DiskWeight
 
 
@@ -164,3 +165,18 @@ def test_every_kind_of_tensor_survives_saving(external_data, tmp_path):
                 np.testing.assert_array_equal(
                     numpy_helper.to_array(got), numpy_helper.to_array(wanted), strict=True
                 )
+
+
+def test_a_long_list_is_left_to_protobuf_and_hides_no_tensor(tmp_path, monkeypatch):
+    model = weights_everywhere()
+    node = helper.make_node("Custom", [], ["trees"], ids=range(20_000), modes=["LEAF"] * 20_000)
+    mixed = node.attribute.add(name="z", type=onnx.AttributeProto.TENSORS, ints=range(1000))
+    mixed.tensors.append(large(1))
+    model.graph.node.append(node)
+    onnx.save(model, tmp_path / "m.onnx")
+    read_varint, calls = encoding._read_varint, []
+    monkeypatch.setattr(encoding, "_read_varint", lambda *a: calls.append(1) or read_varint(*a))
+    loaded = onnxlink.load(tmp_path / "m.onnx")
+    assert len(calls) < 2000
+    loaded.save(tmp_path / "out.onnx")
+    assert onnx.load(tmp_path / "out.onnx") == model

@@ -10,7 +10,8 @@ import pytest
 from support import assert_close, cli, dense, python, refused, run, save, weights
 
 import onnxlink
-from onnxlink.storage import copier, layout
+from onnxlink.api.model import artifact_of
+from onnxlink.storage import copier, layout, writer
 
 ROWS = weights(9, 2, 32)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses fork, signals or limits")
@@ -120,6 +121,65 @@ def test_a_source_that_changed_since_loading_is_an_error(name, change, here):
     assert not list(here.glob("*out*"))
 
 
+@pytest.mark.parametrize("spelling", ["m.onnx.data", "./sub/../m.onnx.data", "door/m.onnx.data"])
+def test_an_output_may_not_replace_the_data_of_its_source(spelling, here):
+    save(dense(0), here / "m.onnx", "m.onnx.data")
+    (here / "sub").mkdir()
+    (here / "door").symlink_to(".")
+    result = cli("convert", "m.onnx", "--opset", 19, "-o", spelling, code=1)
+    assert "the data of the source m.onnx" in result.stderr
+    assert_close(run("m.onnx", x=ROWS), product(0))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-o out.mmd --diagram out.mmd",
+        "-o out.onnx --diagram w.mmd",
+        "-o out.onnx --data-file out.mmd --diagram out.mmd",
+        "--dry-run --diagram w.mmd",
+    ],
+)
+def test_a_diagram_may_not_replace_a_model_or_its_data(flags, here):
+    save(dense(0), here / "m.onnx", "w.mmd")
+    before = contents(here)
+    assert "Choose another name" in cli("chain", "m.onnx", *flags.split(), code=1).stderr
+    assert contents(here) == before
+
+
+def test_private_weights_stay_private_when_their_model_is_replaced(here):
+    save(dense(0), here / "m.onnx", "m.onnx.data").chmod(0o644)
+    os.chmod("m.onnx.data", 0o600)
+    onnxlink.convert("m.onnx", 19).save("m.onnx")
+    assert [stat.S_IMODE(path.stat().st_mode) for path in here.glob("*.data")] == [0o600]
+
+
+def test_a_mount_that_refuses_chmod_and_hard_links(replacing, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    for name in ("chmod", "fchmod", "link"):
+        monkeypatch.setattr(os, name, refuse)
+    replacing.save("m.onnx", external_data="m.onnx.data")
+    assert sorted(os.listdir()) == ["b.onnx", "m.onnx", "m.onnx.data"]
+    assert_close(run("m.onnx", x=ROWS), product(0, 1), 1e-4)
+
+
+def test_the_staged_files_run_and_are_the_ones_committed(replacing):
+    with writer.staged(artifact_of(replacing).skeleton, "m.onnx") as staged:
+        assert_close(run(staged.path, x=ROWS), product(0, 1), 1e-4)
+        assert_close(run("m.onnx", x=ROWS), product(0))
+        inodes = {path.name: path.stat().st_ino for path in staged.path.parent.iterdir()}
+    assert {path.name: path.stat().st_ino for path in staged.targets} == inodes
+
+
+def test_staged_files_are_dropped_if_the_block_fails(replacing, here):
+    before = contents(here)
+    with pytest.raises(KeyError), writer.staged(artifact_of(replacing).skeleton, "m.onnx"):
+        raise KeyError
+    assert contents(here) == before
+
+
 def test_bad_output_paths(here):
     for path, cause in [("nowhere/out.onnx", "does not exist"), (here, "folder")]:
         with refused("Cannot write", cause):
@@ -133,20 +193,20 @@ def replacing(here):
     return onnxlink.chain("m.onnx", save(dense(1), here / "b.onnx"))
 
 
-# Stops before the Nth line of the writer or copier, for every N, in a child of its own each time.
+# Stops before the Nth line of the writer or its staging, for every N, in a child of its own each time.
 STOP_AT_EVERY_LINE = """
 import itertools, os, shutil, signal, sys, onnxlink
 
 def save_until(limit, stop):
     lines = itertools.count()
     def trace(frame, event, _):
-        if frame.f_code.co_filename.endswith(("writer.py", "copier.py")):
+        if frame.f_code.co_filename.endswith(("writer.py", "staging.py")):
             if event == "line" and next(lines) == limit:
                 stop()
             return trace
-    model = onnxlink.chain("m.onnx", "b.onnx")
+    model = onnxlink.chain("b.onnx", "m.onnx")
     sys.settrace(trace)
-    model.save("m.onnx")
+    model.save("m.onnx", external_data=sys.argv[2] or None)
 
 def interrupt():
     raise KeyboardInterrupt
@@ -171,15 +231,16 @@ for limit in itertools.count():
 
 @posix_only
 @pytest.mark.parametrize("stop", ["kill", "interrupt"])
-def test_at_every_instant_the_path_holds_the_old_model_or_the_new(stop, here):
+@pytest.mark.parametrize("data_name", ["", "m.onnx.data"])
+def test_at_every_instant_the_path_holds_the_old_model_or_the_new(stop, data_name, here):
     save(dense(0), here / "start" / "m.onnx", "m.onnx.data")
     save(dense(1), here / "start" / "b.onnx")
-    done = python("-c", STOP_AT_EVERY_LINE, stop)
+    done = python("-c", STOP_AT_EVERY_LINE, stop, data_name)
     assert done.returncode == 0, done.stderr
     outcomes = set()
     for folder in here.glob("[0-9]*"):
         stored = [t.raw_data for t in onnx.load(folder / "m.onnx").graph.initializer]
-        assert stored == [weights(seed, 32, 32).tobytes() for seed in range(len(stored))]
+        assert stored == [weights(seed, 32, 32).tobytes() for seed in (1, 0)[-len(stored) :]]
         outcomes.add(len(stored))
         if stop == "interrupt":
             assert not list(folder.glob(".*"))

@@ -1,11 +1,12 @@
-"""What every command does with its result: verify, draw, write, report."""
+"""What every command does with its result: stage, verify, commit, report."""
 
 from __future__ import annotations
 
 import json
 import zipfile
 import zlib
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from onnxlink.api.verification import verify
 from onnxlink.cli import terminal
 from onnxlink.cli.settings import Delivery
 from onnxlink.graph.walk import node_count
+from onnxlink.origins.artifact import Artifact
 from onnxlink.showing import drawing, summary
 from onnxlink.storage import destination, staging, writer
 
@@ -28,31 +30,14 @@ def deliver(model: Model, settings: Delivery) -> None:
     """Whatever can fail comes before any file takes its name."""
     artifact = artifact_of(model)
     skeleton = artifact.skeleton
-    others = [path for path in (settings.inputs, settings.recipe) if path is not None]
-    inputs = _read_inputs(settings.inputs) if settings.inputs and settings.verifies else None
     outcome = None
-    written: list[Path] = []
-    with ExitStack() as stack:
-        if settings.diagram is not None:
-            picture = drawing.render(artifact.picture(), settings.diagram)
-            destination.require_unused(settings.diagram, skeleton, others)
-            stack.enter_context(staging.staged_file(settings.diagram, picture))
-            others.append(settings.diagram)
-        if settings.out is not None and not settings.dry_run:
-            with terminal.progress_bar(quiet=settings.quiet) as progress:
-                stage = writer.staged(
-                    skeleton,
-                    settings.out,
-                    external_data=settings.data_files,
-                    max_data_bytes=settings.max_data_bytes,
-                    keep=others,
-                    progress=progress,
-                )
-                written = stack.enter_context(stage).targets
+    with _staged(artifact, settings) as staged:
         if settings.verifies:
+            inputs = _read_inputs(settings.inputs) if settings.inputs else None
             outcome = verify(
                 model, inputs=inputs, dims=settings.dims, rtol=settings.rtol, atol=settings.atol
             )
+    written = [] if staged is None else staged.targets
 
     nodes = node_count(skeleton.proto)
     if settings.json:
@@ -84,11 +69,43 @@ def deliver(model: Model, settings: Delivery) -> None:
                 f"dry run   {counted(nodes, 'node')} and {weights} of weights; no model written"
             )
         else:
-            files = " and ".join(
-                f"{printable(str(path))} ({readable_size(path.stat().st_size)})" for path in written
-            )
-            lines.append(f"wrote     {files}, {counted(nodes, 'node')}")
+            lines.append(f"wrote     {_describe_files(written)}, {counted(nodes, 'node')}")
         terminal.say("\n".join(lines))
+
+
+@contextmanager
+def _staged(artifact: Artifact, settings: Delivery) -> Iterator[writer.Staged | None]:
+    """Write the diagram and the model. They take their names only if the block succeeds."""
+    keep = [path for path in (settings.inputs, settings.recipe) if path is not None]
+    with ExitStack() as stack:
+        if settings.diagram is not None:
+            picture = drawing.render(artifact.picture(), settings.diagram)
+            destination.require_unused(settings.diagram, artifact.skeleton, keep)
+            stack.enter_context(staging.staged_file(settings.diagram, picture))
+            keep.append(settings.diagram)
+        staged = None
+        if settings.out is not None and not settings.dry_run:
+            with terminal.progress_bar(quiet=settings.quiet) as progress:
+                files = writer.staged(
+                    artifact.skeleton,
+                    settings.out,
+                    external_data=settings.data_files,
+                    max_data_bytes=settings.max_data_bytes,
+                    keep=keep,
+                    progress=progress,
+                )
+                staged = stack.enter_context(files)
+        yield staged
+
+
+def _describe_files(written: list[Path]) -> str:
+    """Such as `m.onnx (2.0 kB) and m.onnx.data to m.onnx.data_7 (1.5 GB)`."""
+    described = []
+    for group in filter(None, (written[:1], written[1:])):
+        ends = " to ".join(map(str, dict.fromkeys([group[0], group[-1]])))
+        size = sum(path.stat().st_size for path in group)
+        described.append(f"{printable(ends)} ({readable_size(size)})")
+    return " and ".join(described)
 
 
 def _read_inputs(path: Path) -> dict[str, Any]:
@@ -97,10 +114,17 @@ def _read_inputs(path: Path) -> dict[str, Any]:
         if not isinstance(archive, np.lib.npyio.NpzFile):
             raise ValueError("it holds one array with no name")
         with archive:
-            return {name: archive[name] for name in archive.files}
+            return {name: _plain_array(archive[name]) for name in archive.files}
     except OSError as error:
         raise LinkError(f"{path}: cannot be read: {error.strerror or error}.") from error
     except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise LinkError(
             f"{path}: it is not an .npz of plain arrays. Write it with numpy.savez."
         ) from error
+
+
+def _plain_array(entry: object) -> np.ndarray[Any, Any]:
+    """An entry of an .npz in this machine's byte order, if a tensor can hold it."""
+    if not isinstance(entry, np.ndarray) or entry.dtype.char in "gG":  # long doubles
+        raise ValueError("it holds something that is no tensor")
+    return entry.astype(entry.dtype.newbyteorder("="), copy=False)
