@@ -239,7 +239,10 @@ def test_at_every_instant_the_path_holds_the_old_model_or_the_new(stop, data_nam
     assert done.returncode == 0, done.stderr
     outcomes = set()
     for folder in here.glob("[0-9]*"):
-        stored = [t.raw_data for t in onnx.load(folder / "m.onnx").graph.initializer]
+        # A kill can leave named data with a second hard link, which onnx.load refuses.
+        path = folder / "m.onnx"
+        model = onnxlink.load(path).to_proto() if data_name and stop == "kill" else onnx.load(path)
+        stored = [tensor.raw_data for tensor in model.graph.initializer]
         assert stored == [weights(seed, 32, 32).tobytes() for seed in (1, 0)[-len(stored) :]]
         outcomes.add(len(stored))
         if stop == "interrupt":

@@ -121,8 +121,8 @@ def replace_payloads(
     """The message between `start` and `end`, with the bytes of some tensors replaced.
 
     Only fields for which `matters(start, end)` holds are looked into. The lengths of all the
-    messages around a replacement are brought up to date. With `skips_lists`, whatever follows a long
-    list in the same attribute or tensor is left as it is.
+    messages around a replacement are brought up to date. With `skips_lists`, whatever follows a
+    long list in the same attribute or tensor is left as it is.
     """
     if depth > MAX_NESTING:
         raise TooDeepError
