@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import heapq
 import os
 import sys
 import warnings
@@ -13,6 +14,8 @@ from types import FrameType
 from onnx.checker import ValidationError
 
 from onnxlink._text import printable_message
+
+_MOST_COMPARED = 200  # difflib takes a fraction of a millisecond for each long name
 
 
 class LinkError(ValueError):
@@ -66,9 +69,20 @@ def listing(names: Iterable[str], most: int = 8) -> str:
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names closest to `name`."""
     choices = list(dict.fromkeys(known))
-    if close := difflib.get_close_matches(str(name), choices, n=3):
+    if close := difflib.get_close_matches(str(name), _shortlist(str(name), choices), n=3):
         return f"Did you mean {' or '.join(map(repr, close))}?"
     return f"Choose from {listing(choices)}." if choices else "There are none."
+
+
+def _shortlist(name: str, choices: list[str]) -> list[str]:
+    """The choices that differ least from `name` in their runs of three characters."""
+
+    def runs(text: str) -> set[str]:
+        padded = f"  {text}  "
+        return {padded[at : at + 3] for at in range(len(padded) - 2)}
+
+    own = runs(name)
+    return heapq.nsmallest(_MOST_COMPARED, choices, key=lambda choice: len(own ^ runs(choice)))
 
 
 def require_type(value: object, expected: type, parameter: str) -> None:

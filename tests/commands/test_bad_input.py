@@ -14,6 +14,7 @@ import pytest
 from support import X, assert_close, cli, dense, parse, python, refused, run, save, unary, weights
 
 import onnxlink
+from onnxlink._errors import suggestion
 from onnxlink._patterns import captures, select
 
 LATIN_1 = os.fsdecode(b"caf\xe9")
@@ -176,3 +177,11 @@ def test_stars_stand_for_what_a_regular_expression_gives_them():
     for pattern in (word for word in words("ab*") if "*" in word):
         matches = filter(None, (re.fullmatch(pattern.replace("*", "(.*)"), n) for n in names))
         assert captures(pattern, names, "name") == {m.groups(): m.string for m in matches}
+
+
+def test_the_closest_name_is_found_among_thousands():
+    names = [f"/model/layers.{k // 50}/block/op_{k}_output_0" for k in range(5000)] + ["logits"]
+    assert suggestion("/model/layers.87/block/op_4351_output", names).startswith(
+        "Did you mean '/model/layers.87/block/op_4351_output_0'"
+    )
+    assert suggestion("lgoits", names) == "Did you mean 'logits'?"
