@@ -23,23 +23,6 @@ from onnxlink.graph.walk import by_name, declarations, reads, subgraphs
 IsOpaque = Callable[[str, str], bool]  # by domain and op_type: whether inference cannot see into it
 
 
-def forget_unknown_sizes(type_: TypeProto) -> None:
-    """Clear `-1`, `?` and the like, which inference would take for numbers and symbols."""
-    for dimension in types.dimensions(type_):
-        if types.size_of(dimension) is None:
-            dimension.ClearField("value")
-
-
-def forget_sizes(type_: TypeProto) -> None:
-    for dimension in types.dimensions(type_):
-        dimension.ClearField("value")
-
-
-def forget_shape(type_: TypeProto) -> None:
-    if (tensor := types.tensor_part(type_)) is not None:
-        tensor.ClearField("shape")
-
-
 def withdraw_claims(model: ModelProto) -> Claims:
     """Take the claims out of `model`, but for those on what unknown operators return."""
     versions = versions_of(model)
@@ -77,7 +60,7 @@ class Claims:
         else:
             _compute_every_output(graph)
             for value in (*graph.input, *graph.output):
-                forget_shape(value.type)
+                types.forget_shape(value.type)
         self._ends = {} if is_top else by_name([*graph.input, *graph.output])
         self._inner: dict[int, list[Claims]] = {}
         for position, node in enumerate(graph.node):
@@ -129,7 +112,7 @@ class Claims:
 
     def _admit(self, name: str, *, with_sizes: bool) -> None:
         type_ = copy_of(self._claimed[name])
-        (forget_unknown_sizes if with_sizes else forget_sizes)(type_)
+        (types.forget_unknown_sizes if with_sizes else types.forget_sizes)(type_)
         value = self._ends.get(name) or self._graph.value_info.add(name=name)
         value.type.CopyFrom(type_)
         self._admitted.add(name)

@@ -22,7 +22,6 @@ from onnx import (
 
 from onnxlink._stack import lazy
 from onnxlink.analysis import folding, inference
-from onnxlink.analysis.claims import forget_unknown_sizes
 from onnxlink.analysis.surroundings import Array, NoSurroundings, Surroundings
 from onnxlink.analysis.ties import Ties
 from onnxlink.graph import types
@@ -131,8 +130,8 @@ class Facts:
 
     def element_type(self, name: str) -> int:
         """Zero if it is not known."""
-        known = self.type_of(name)
-        return 0 if known is None else known.tensor_type.elem_type
+        known = self._untied_type(name)
+        return self._ties.element_type(name) if known is None else known.tensor_type.elem_type
 
     def constant(self, name: str) -> Array | None:
         if not self.defines(name):
@@ -193,6 +192,8 @@ class Facts:
         return known or self.inference.final.type_of(name)
 
     def _tied_type(self, name: str) -> TypeProto | None:
+        if name in self.index.inputs and self.graph is self.context.skeleton.proto.graph:
+            return None  # a model must state these itself
         element = self._ties.element_type(name)
         return helper.make_tensor_type_proto(element, None) if element else None
 
@@ -241,7 +242,7 @@ class Facts:
             if types.is_known(passed):
                 found[value.name].CopyFrom(passed)
         for type_ in found.values():
-            forget_unknown_sizes(type_)
+            types.forget_unknown_sizes(type_)
         return found
 
     def _as_model(self) -> ModelProto:

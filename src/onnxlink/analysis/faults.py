@@ -1,115 +1,137 @@
-"""Checking a result with onnx's checker, on the weightless graph."""
+"""Checking a result with onnx's checker, and telling its own faults from those of its sources."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
-from onnx import FunctionProto, ModelProto, SparseTensorProto, checker, defs, shape_inference
+from onnx import ModelProto, SparseTensorProto, TensorProto
 
 from onnxlink._errors import InvalidModelError, warn
-from onnxlink.graph.calls import calls_with_graph_arguments
-from onnxlink.graph.imports import versions_of
-from onnxlink.graph.walk import all_graphs, all_nodes, model_nodes, owners, subgraphs
+from onnxlink.analysis.diagnosis import (
+    WRONG_SHAPE,
+    Fault,
+    Place,
+    diagnose,
+    first_error,
+    one_line,
+    places,
+    structure_error,
+)
+from onnxlink.analysis.facts import Context
+from onnxlink.graph.index import Index
+from onnxlink.graph.types import forget_declared_unknowns, shape_conflict
+from onnxlink.graph.walk import all_graphs, by_name, declarations, model_nodes
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import VALUE_FIELDS, stub_key
 
-_FAILURES = (checker.ValidationError, shape_inference.InferenceError, ValueError, RuntimeError)
 _NO_RANK = "Field 'shape' of 'type' is required but missing"
-
-# What differs between the same fault in a source and in a result: names, and version numbers.
-_PARTICULARS = re.compile(r"==> Context.*|\(.*?\)|name: .*|'[^']*'|\d+|\[\w+Error\]", re.DOTALL)
-_FAILING_NODE = re.compile(r"\(op_type:(.*?)(?:, node name: .*?)?\): ", re.DOTALL)
 
 
 def check(result: Skeleton) -> None:
     """Raise for any fault that onnx's basic checker finds."""
-    try:
-        checker.check_model(_checkable(result))
-    except checker.ValidationError as error:
-        raise InvalidModelError(f"The result is not a valid model: {_one_line(error)}") from None
+    if structure_error(result.proto) and (message := structure_error(_checkable(result))):
+        raise InvalidModelError(f"The result is not a valid model: {one_line(message)}")
 
 
 def check_against(
     result: Skeleton, sources: Iterable[Skeleton], *, may_lack_rank: bool = False
 ) -> None:
-    """Raise for a fault that no source has, and warn of those that they have.
+    """Raise for a fault that no source has at the same place, and warn of the others.
 
     onnxruntime runs many files that the checker rejects, so sources are never refused.
     """
-    faults = _faults(result)
-    if not faults:
+    if not first_error(result.proto) or not first_error(model := _checkable(result)):
         return
-    inherited = {kind for source in sources for kind in _faults(source)}
-    for kind, message in faults.items():
-        if kind not in inherited and not (may_lack_rank and _NO_RANK in message):
-            raise InvalidModelError(f"The result is not a valid model: {message}")
-    for kind, message in faults.items():
-        origin = ", as it does a source" if kind in inherited else ""
-        warn(f"onnx's checker rejects the result{origin}: {message}")
+    faults = diagnose(model)
+    new = _new_faults(faults, model, list(sources))
+    for fault in new:
+        if not (may_lack_rank and _NO_RANK in fault.message):
+            raise InvalidModelError(f"The result is not a valid model: {fault.message}")
+    first_of_each_kind = {fault.kind: fault for fault in reversed(new + faults)}
+    for fault in reversed(first_of_each_kind.values()):
+        origin = "" if fault in new else ", as it does a source"
+        warn(f"onnx's checker rejects the result{origin}: {fault.message}")
 
 
-def _faults(skeleton: Skeleton) -> dict[str, str]:
-    """A message for each kind of fault."""
-    model = _checkable(skeleton)
-    messages = []
-    try:
-        checker.check_model(model)
-    except _FAILURES as error:
-        # The checker stops at its first fault, and an old one must not hide a new one.
-        messages += [str(error), *_local_faults(model)]
-    try:
-        if not calls_with_graph_arguments(model):
-            shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-    except _FAILURES as error:
-        # After the first node, the others mostly fail for want of its types.
-        first = str(error).strip().partition("\n(op_type:")[0]
-        if "external tensors" not in first:
-            messages.append(first)
-    faults: dict[str, str] = {}
-    for message in messages:
-        faults.setdefault(_kind(message), _one_line(message))
-    return faults
+def _new_faults(faults: list[Fault], result: ModelProto, sources: list[Skeleton]) -> list[Fault]:
+    """A place is traced to a source by its name, without the folders that were put before it."""
+    old = Counter(fault for source in sources for fault in diagnose(_checkable(source)))
+    if any(fault.kind == WRONG_SHAPE for fault in faults):
+        old |= Counter(fault for source in sources for fault in set(_stale_shapes(source)))
+    by_place = {(fault.kind, fault.place.name): fault for fault in old}
+    unmatched = []
+    for fault in faults:
+        keys = ((fault.kind, name) for name in _former_names(fault.place))
+        if (twin := next(filter(None, map(by_place.get, keys)), None)) is None:
+            unmatched.append(fault)
+        elif not twin.is_in_function:
+            old[twin] -= 1
+    if not unmatched:
+        return []
+    before = {place for source in sources for place in places(source.proto)}
+    return _not_renamed(unmatched, old.elements(), before, places(result))
 
 
-def _kind(message: str) -> str:
-    """The message, without the calls and subgraphs that lead to the node."""
-    *path, cause = _FAILING_NODE.split(message)
-    operator = path[-1] if path and defs.has(path[-1]) else ""
-    return _one_line(f"{operator} {_PARTICULARS.sub(' ', cause)}")
+def _not_renamed(
+    faults: list[Fault], unclaimed: Iterable[Fault], before: set[Place], after: set[Place]
+) -> list[Fault]:
+    """A place with a new name takes an unclaimed fault of its kind and operator. Returns the rest.
 
-
-def _local_faults(model: ModelProto) -> Iterator[str]:
-    """The faults of each input, output, node and function on its own."""
-    context = checker.C.CheckerContext()
-    context.ir_version = model.ir_version
-    for owner in owners(model):
-        context.opset_imports = versions_of(owner if isinstance(owner, FunctionProto) else model)
-        checks: list[tuple[Callable[[Any, Any], None], Any]]
-        if isinstance(owner, FunctionProto):
-            checks = [(checker.check_function, owner)]
+    `before` has the places of the sources, and `after` those of the result.
+    """
+    spare = defaultdict(list)
+    for fault in sorted(unclaimed, key=lambda fault: not fault.is_in_function):
+        spare[fault.kind, fault.place.operator].append(fault)
+    new = []
+    for fault in faults:
+        name, operator = fault.place
+        twins = spare[fault.kind, operator]
+        is_traced = any(Place(former, operator) in before for former in _former_names(fault.place))
+        if twins and twins[0].is_in_function:  # a body has any number of copies, under any names
+            continue
+        if (
+            not twins
+            or is_traced
+            or (Place(name) in before and Place(twins[-1].place.name) in after)
+        ):
+            new.append(fault)
         else:
-            checks = [(checker.check_value_info, v) for v in (*owner.input, *owner.output)]
-        checks += [(checker.check_node, node) for node in all_nodes(owner) if not subgraphs(node)]
-        for check_one, proto in checks:
-            try:
-                check_one(proto, context)
-            except _FAILURES as error:
-                yield str(error)
+            twins.pop()
+    return new
+
+
+def _stale_shapes(source: Skeleton) -> Iterator[Fault]:
+    """Declared shapes that are wrong for some input. They may come to light only in a result."""
+    trial = Context.of(source).main_facts().inference.at_trial_size().graph
+    found = by_name(value for graph in all_graphs(trial) for value in declarations(graph))
+    for graph in all_graphs(source.proto.graph):
+        index = Index(graph)
+        for value in declarations(graph):
+            node, twin = index.producer(value.name), found.get(value.name)
+            if node and twin and shape_conflict(value.type, twin.type):
+                for name in {value.name, node.output[0]}:
+                    yield Fault(WRONG_SHAPE, Place(name), "")
+
+
+def _former_names(place: Place) -> Iterator[str]:
+    folders = place.name.split("/")
+    return ("/".join(folders[start:]) for start in range(len(folders)))
 
 
 def _checkable(skeleton: Skeleton) -> ModelProto:
-    """The proto, with large sparse tensors emptied: the checker would read their indices."""
-    if not skeleton.weights or not _sparse_stubs(skeleton.proto):
-        return skeleton.proto
-    model = skeleton.copy().proto
-    for sparse in _sparse_stubs(model):
-        for half in (sparse.values, sparse.indices):
+    """A copy without what only looks like a fault: `-1` as a size, and certain stubs."""
+    copy = skeleton.copy()
+    forget_declared_unknowns(copy.proto)
+    for stub, weight in copy.stubs():
+        if stub.data_type == TensorProto.STRING:  # may not be external
+            weight.restore(stub)
+    for sparse in _sparse_stubs(copy.proto) if copy.weights else ():
+        for half in (sparse.values, sparse.indices):  # the checker would read the indices
             for field in (*VALUE_FIELDS, "data_location", "external_data"):
                 half.ClearField(field)
             half.dims[:1] = [0]
-    return model
+    return copy.proto
 
 
 def _sparse_stubs(model: ModelProto) -> list[SparseTensorProto]:
@@ -117,7 +139,3 @@ def _sparse_stubs(model: ModelProto) -> list[SparseTensorProto]:
     constants = [node for node in model_nodes(model) if node.op_type == "Constant"]
     found += [attribute.sparse_tensor for node in constants for attribute in node.attribute[:]]
     return [sparse for sparse in found if stub_key(sparse.values) or stub_key(sparse.indices)]
-
-
-def _one_line(error: object) -> str:
-    return " ".join(str(error).split())

@@ -19,9 +19,9 @@ from onnx import (
 
 from onnxlink._errors import InvalidModelError
 from onnxlink._stack import lazy
-from onnxlink.analysis.claims import forget_unknown_sizes, withdraw_claims
+from onnxlink.analysis.claims import withdraw_claims
 from onnxlink.analysis.surroundings import Surroundings
-from onnxlink.fast import is_surely_sorted
+from onnxlink.fast import declared_sizes, is_surely_sorted
 from onnxlink.graph import types
 from onnxlink.graph.binding import substitute_attributes
 from onnxlink.graph.calls import CallGraph, callee_id, calls_with_graph_arguments
@@ -35,6 +35,8 @@ from onnxlink.graph.walk import GRAPH_TYPES, all_nodes, by_name, declarations, f
 _FAILURES = (shape_inference.InferenceError, checker.ValidationError, RuntimeError)
 # Each round of admitting claims runs inference on the whole model, so they must be few.
 _ROUNDS = 3
+# A size that no exporter traces with, and that the usual strides and head counts divide.
+TRIAL_SIZE = 3360
 
 
 class Inferred:
@@ -45,13 +47,16 @@ class Inferred:
             self.graph = shape_inference.infer_shapes(model, data_prop=follow_values).graph
         except _FAILURES:
             self.graph = copy_of(model.graph)
-        given = (value.type for value in declarations(model.graph))
-        self._symbols = {d.dim_param for type_ in given for d in types.dimensions(type_)}
+        self._symbols = declared_sizes(model.graph)
+        self._types: dict[bytes, TypeProto | None] = {}  # a model has few distinct ones
 
     def type_of(self, name: str) -> TypeProto | None:
-        """The type of a value of the top graph."""
-        value = self._values.get(name)
-        return self._cleaned(value.type) if value and types.is_known(value.type) else None
+        """The type of a value of the top graph. It is shared, and must not be changed."""
+        if (value := self._values.get(name)) is None:
+            return None
+        if (key := value.type.SerializeToString()) not in self._types:
+            self._types[key] = self._cleaned(value.type) if types.is_known(value.type) else None
+        return self._types[key]
 
     def subgraph_inputs(self, node: NodeProto, position: int) -> list[TypeProto]:
         """What `node` passes to one of its subgraphs."""
@@ -63,7 +68,7 @@ class Inferred:
     def _cleaned(self, type_: TypeProto) -> TypeProto:
         """Inference makes up names for unknown sizes, and another run uses the same for others."""
         cleaned = types.without_symbols(type_, keep=self._symbols.__contains__)
-        forget_unknown_sizes(cleaned)
+        types.forget_unknown_sizes(cleaned)
         return cleaned
 
     @lazy
@@ -101,14 +106,13 @@ class Inference:
             inferred = Inferred(self._model)
         return inferred
 
-    def with_free_sizes_at(self, size: int) -> Inferred:
-        """As `final`, if every free size of the inputs were `size`."""
-        _ = self.final
+    def at_trial_size(self) -> Inferred:
+        """What would be inferred if every free size of the inputs were TRIAL_SIZE."""
         model = copy_of(self._model)
         for value in model.graph.input:
             for dimension in types.dimensions(value.type):
                 if not dimension.HasField("dim_value"):
-                    dimension.dim_value = size
+                    dimension.dim_value = TRIAL_SIZE
         # To follow values, onnx spells out every vector, and these may now be very long.
         return Inferred(model, follow_values=False)
 

@@ -7,7 +7,16 @@ protobuf do the loops. Each has a plain twin in the tests. Import from the packa
 from onnxlink.fast.census import Census
 from onnxlink.fast.columns import NodeTable
 from onnxlink.fast.order import is_surely_sorted
+from onnxlink.fast.sizes import declared_sizes
 from onnxlink.fast.splicing import Replacer, Splicer
 from onnxlink.fast.stamps import Template
 
-__all__ = ["Census", "NodeTable", "Replacer", "Splicer", "Template", "is_surely_sorted"]
+__all__ = [
+    "Census",
+    "NodeTable",
+    "Replacer",
+    "Splicer",
+    "Template",
+    "declared_sizes",
+    "is_surely_sorted",
+]

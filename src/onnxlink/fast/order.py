@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from onnx import FunctionProto, GraphProto
+from onnx import GraphProto
 
 from onnxlink.fast.census import Census
 from onnxlink.fast.columns import NodeTable
 
 
-def is_surely_sorted(owner: GraphProto | FunctionProto, table: NodeTable | None = None) -> bool:
+def is_surely_sorted(owner: GraphProto) -> bool:
     """Looks at every level. A subgraph that reuses the name of a later value is a false alarm."""
-    table = table or NodeTable(owner)
+    table = NodeTable(owner)
     producers = table.producers()
     if table.reads_ahead(producers):
         return False

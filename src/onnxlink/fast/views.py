@@ -14,7 +14,8 @@ from onnx import FunctionProto, GraphProto, NodeProto
 from onnxlink._errors import InvalidModelError
 
 # View: (the ONNX message it reads, its fields). A bare field is a list of strings, `:[bytes]` a
-# list of unparsed values, `:bytes` the last of them, and `:View` all the values merged into one.
+# list of unparsed values, `:bytes` the last of them, `:[int]` a list of numbers, and `:View` all
+# the values merged into one.
 _FIELDS = {
     "Graph": (
         "GraphProto",
@@ -45,24 +46,40 @@ _FIELDS = {
     ),
     "GraphTails": ("GraphProto", "node:[Tail]"),
     "FunctionTails": ("FunctionProto", "node:[Tail]"),
+    "GraphTypes": ("GraphProto", "node:NodeTypes input:Typed output:Typed value_info:Typed"),
+    "NodeTypes": ("NodeProto", "attribute:AttributeTypes"),
+    "AttributeTypes": ("AttributeProto", "g:GraphTypes graphs:GraphTypes"),
+    "Typed": ("ValueInfoProto", "type:Type"),
+    "Type": (
+        "TypeProto",
+        "tensor_type:TensorType sparse_tensor_type:TensorType sequence_type:Holder "
+        "optional_type:Holder map_type:MapType",
+    ),
+    "Holder": ("TypeProto.Sequence", "elem_type:Type"),
+    "MapType": ("TypeProto.Map", "value_type:Type"),
+    "TensorType": ("TypeProto.Tensor", "shape:Shape"),
+    "Shape": ("TensorShapeProto", "dim:Dimension"),
+    "Dimension": ("TensorShapeProto.Dimension", "dim_value:[int] dim_param"),
 }
 
 
 def _build_views() -> dict[str, Any]:
-    onnx_messages = NodeProto.DESCRIPTOR.file.message_types_by_name
+    onnx_file = NodeProto.DESCRIPTOR.file
     kinds = descriptor_pb2.FieldDescriptorProto
+    scalars = {"": kinds.TYPE_STRING, "bytes": kinds.TYPE_BYTES, "int": kinds.TYPE_INT64}
     file = descriptor_pb2.FileDescriptorProto(name="columns.proto")
     for view, (original, fields) in _FIELDS.items():
         message = file.message_type.add(name=view)
+        declared = onnx_file.pool.FindMessageTypeByName(f"{onnx_file.package}.{original}")
         for name, _, kind in (spec.partition(":") for spec in fields.split()):
-            number = onnx_messages[original].fields_by_name[name].number
+            number = declared.fields_by_name[name].number
             is_list, kind = not kind or kind.startswith("["), kind.strip("[]")
             label = kinds.LABEL_REPEATED if is_list else kinds.LABEL_OPTIONAL
             field = message.field.add(name=name, number=number, label=label)
             if kind in _FIELDS:
                 field.type, field.type_name = kinds.TYPE_MESSAGE, kind
             else:
-                field.type = kinds.TYPE_BYTES if kind else kinds.TYPE_STRING
+                field.type = scalars[kind]
     pool: Any = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return {v: message_factory.GetMessageClass(pool.FindMessageTypeByName(v)) for v in _FIELDS}

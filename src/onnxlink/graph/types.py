@@ -3,10 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
-from onnx import GraphProto, SparseTensorProto, TensorProto, TensorShapeProto, TypeProto, helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    SparseTensorProto,
+    TensorProto,
+    TensorShapeProto,
+    TypeProto,
+    helper,
+)
 
+from onnxlink.fast import declared_sizes
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import all_graphs, declarations
 
@@ -18,6 +28,7 @@ _UNKNOWN = ("", "?", "None", "-1")  # how exporters write "any size", besides a 
 _TENSOR_KINDS = ("tensor_type", "sparse_tensor_type")
 
 
+@cache
 def element_name(element_type: int) -> str:
     known = element_type in TensorProto.DataType.values()
     return TensorProto.DataType.Name(element_type).lower() if known else f"type {element_type}"
@@ -27,6 +38,10 @@ def size_of(dimension: Dimension) -> Size:
     if dimension.HasField("dim_value"):
         return dimension.dim_value if dimension.dim_value >= 0 else None
     return None if dimension.dim_param in _UNKNOWN else dimension.dim_param
+
+
+def means_unknown(written: int | str) -> bool:
+    return written < 0 if isinstance(written, int) else written in _UNKNOWN
 
 
 def set_size(dimension: Dimension, size: Size) -> None:
@@ -71,6 +86,32 @@ def fixed_sizes(type_: TypeProto) -> dict[int, int]:
     """By axis, the sizes that a runtime checks at an input. It does so for tensors only."""
     shape = shape_of(type_) if type_.HasField("tensor_type") else None
     return {axis: size for axis, size in enumerate(shape or ()) if isinstance(size, int)}
+
+
+def forget_unknown_sizes(type_: TypeProto) -> None:
+    """Clear `-1`, `?` and the like, which inference would take for numbers and symbols."""
+    for dimension in dimensions(type_):
+        if size_of(dimension) is None:
+            dimension.ClearField("value")
+
+
+def forget_sizes(type_: TypeProto) -> None:
+    for dimension in dimensions(type_):
+        dimension.ClearField("value")
+
+
+def forget_shape(type_: TypeProto) -> None:
+    if (tensor := tensor_part(type_)) is not None:
+        tensor.ClearField("shape")
+
+
+def forget_declared_unknowns(model: ModelProto) -> None:
+    """`forget_unknown_sizes`, for every value that the model declares."""
+    values = [value for function in model.functions for value in function.value_info[:]]
+    if any(map(means_unknown, declared_sizes(model.graph))):
+        values += [value for graph in all_graphs(model.graph) for value in declarations(graph)]
+    for value in values:
+        forget_unknown_sizes(value.type)
 
 
 def is_known(type_: TypeProto) -> bool:
