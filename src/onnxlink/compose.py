@@ -17,7 +17,8 @@ from onnxlink.compat.merge import Merge as _Merge
 from onnxlink.compat.prefix import Prefix as _Prefix
 from onnxlink.compat.unsqueeze import unsqueeze_model_outputs as _unsqueeze_model_outputs
 from onnxlink.compat.unsqueeze import unsqueeze_outputs as _unsqueeze_outputs
-from onnxlink.storage.skeleton import Skeleton as _Skeleton
+from onnxlink.passes.normalize import borrowed as _borrowed
+from onnxlink.passes.normalize import borrowed_together as _borrowed_together
 
 __all__ = [
     "add_prefix",
@@ -60,7 +61,7 @@ def merge_models(
     _errors.require_type(m2, ModelProto, "m2")
     merge = _merge(io_map, inputs, outputs, prefix1, prefix2)
     merge.reconcile, merge.shared_inputs = reconcile, _as_list(shared_inputs or ())
-    result = merge.run(_Skeleton.borrowing(m1), _Skeleton.borrowing(m2))
+    result = merge.run(*_borrowed_together(m1, m2))
     _describe(result.proto.graph, m1.graph, m2.graph, name, doc_string)
     result.proto.MergeFrom(
         ModelProto(
@@ -71,7 +72,7 @@ def merge_models(
         )
     )
     if reconcile:
-        _faults.check_against(result, map(_Skeleton.borrowing, (m1, m2)))
+        _faults.check_against(result, map(_borrowed, (m1, m2)))
     else:
         _faults.check(result)
     return result.into_proto()
@@ -92,7 +93,7 @@ def merge_graphs(
     _errors.require_type(g1, GraphProto, "g1")
     _errors.require_type(g2, GraphProto, "g2")
     merge = _merge(io_map, inputs, outputs, prefix1, prefix2)
-    graph = merge.run(_Skeleton.borrowing(g1), _Skeleton.borrowing(g2)).into_proto().graph
+    graph = merge.run(*_borrowed_together(g1, g2)).into_proto().graph
     _describe(graph, g1, g2, name, doc_string)
     return graph
 

@@ -14,7 +14,7 @@ from onnxlink.passes import inline as _inline
 from onnxlink.passes.convert import on_a_copy as _on_a_copy
 from onnxlink.passes.expand import Expansion as _Expansion
 from onnxlink.passes.inlining.size import DEFAULT_MAX_NODES as _MAX_NODES
-from onnxlink.storage.skeleton import Skeleton as _Skeleton
+from onnxlink.passes.normalize import borrowed as _borrowed
 
 __all__ = ["inline_local_functions", "inline_selected_functions"]
 
@@ -58,7 +58,7 @@ def inline_selected_functions(
         may_convert=convert_version,
     )
     skeleton, report = _on_a_copy(
-        lambda: _Skeleton.borrowing(model),
+        lambda: _borrowed(model),
         {},
         lambda copy, targets: _inline.inline(copy, targets, request),
     )

@@ -129,7 +129,7 @@ def test_bad_input_exits_1_with_one_line_and_writes_nothing(flags, words):
     "arguments",
     [
         ["inline", "neg.onnx"],
-        ["convert", "neg.onnx", "-o", "x"],
+        ["convert", "neg.onnx", "-o", "x", "--opset", "new"],
         ["chain", "neg.onnx", "-o", "x", "--dim", "N"],
         ["link"],
     ],

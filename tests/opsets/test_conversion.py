@@ -156,7 +156,7 @@ def test_an_error_names_the_part_node_operator_versions_and_nearest_opset():
         onnxlink.convert(MODELS / "t5_decoder.onnx", 11)
 
 
-@pytest.mark.parametrize("opset", [6, 999, "13", 13.5, True, None])
+@pytest.mark.parametrize("opset", [6, 999, "13", 13.5, True])
 def test_an_impossible_opset_is_refused(opset):
     with refused("opset"):
         onnxlink.convert(unary("Neg"), opset)

@@ -64,6 +64,7 @@ def test_every_rule_has_a_case():
 
 
 @pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="opset 29")
+@pytest.mark.filterwarnings("ignore:.*onnxruntime loads no opset above")
 def test_hamming_window_keeps_its_old_coefficients():
     from onnx.reference import ReferenceEvaluator
     from support import assert_close, run

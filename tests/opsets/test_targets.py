@@ -1,10 +1,26 @@
 """Which opset a linked model gets."""
 
 import numpy as np
-from support import assert_close, checked, dense, opset_of, parse, refused, run, unary, weights
+import pytest
+from onnx import numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+from support import (
+    assert_close,
+    checked,
+    dense,
+    opset_of,
+    parse,
+    refused,
+    run,
+    session,
+    unary,
+    weights,
+)
 
 import onnxlink
 from onnxlink import compose
+from onnxlink.analysis import schemas
+from onnxlink.opsets import gaps
 
 ROWS = "float[N, 32]"
 
@@ -61,3 +77,79 @@ def test_two_versions_of_a_custom_domain_in_use_are_an_error():
     second = unary("com.example.Op", "y", "z", name="two", com_example=2)
     with refused("'com.example'", "one uses 1", "two uses 2"):
         onnxlink.chain(first, second)
+
+
+# Steps that onnxruntime does not load
+
+INT8 = """net (float[N,4,2] x) => (float[N,2,4] y) <float s = {0.1}, int8 z = {0}, float s2 = {0.1}, int8 z2 = {0}> {
+    q = QuantizeLinear(x, s, z)
+    d = DequantizeLinear(q, s2, z2)
+    t = Transpose <perm = [0, 2, 1]> (d)
+    y = Relu(t)
+}"""
+ROI_ALIGN = """net (float[1,2,4,4] x) => (float[1,2,4] y)
+    <float[1,4] box = {0,0,3,3}, int64[1] index = {0}, int64[3] shape = {1,2,4}> {
+    a = RoiAlign <output_height = 2, output_width = 2> (x, box, index)
+    y = Reshape(a, shape)
+}"""
+GAPS = pytest.mark.parametrize(
+    ("text", "shape", "opset", "too_new", "reason"),
+    [(INT8, (1, 4, 2), 13, 21, "int8"), (ROI_ALIGN, (1, 2, 4, 4), 16, 22, "RoiAlign")],
+    ids=["int8", "RoiAlign"],
+)
+
+
+def head(opset):
+    model = parse("head (float[N,2,4] y) => (float[N,2,256] out) { out = MatMul(y, w) }", opset)
+    model.graph.initializer.append(numpy_helper.from_array(weights(0, 4, 256), "w"))
+    return model
+
+
+@GAPS
+def test_parts_that_load_give_a_link_that_loads(text, shape, opset, too_new, reason):
+    net, x = parse(text, opset), weights(1, *shape)
+    linked = onnxlink.chain(net, head(too_new))
+    assert_close(run(linked, x=x)["out"], run(net, x=x)["y"] @ weights(0, 4, 256))
+    assert reason in str(linked.report)
+
+
+@GAPS
+def test_a_target_that_does_not_load_is_a_warning(text, shape, opset, too_new, reason):
+    net = parse(text, opset)
+    session(onnxlink.convert(net, too_new - 1))
+    with pytest.warns(onnxlink.LinkWarning, match=reason):
+        onnxlink.convert(net, too_new)
+    with pytest.warns(onnxlink.LinkWarning, match=f"net: .*{reason}"):
+        onnxlink.chain(net, head(too_new), opset=too_new)
+
+
+def test_quantization_that_loads_gets_no_warning():
+    for text in (
+        INT8.replace("int8", "uint8"),
+        INT8.replace("Transpose <perm = [0, 2, 1]> (d)", "Neg(d)").replace("N,2,4", "N,4,2"),
+    ):
+        session(onnxlink.convert(parse(text, 13), 21))
+
+
+def test_the_table_has_every_operator_that_loses_its_kernel():
+    kernels = {
+        (kernel.op_name, *kernel.version_range)
+        for kernel in get_all_opkernel_def()
+        if kernel.provider == "CPUExecutionProvider" and not kernel.domain
+    }
+    newest = max(first for _, first, _ in kernels)
+    lost = {
+        (schema.name, schema.since_version)
+        for op_type in {name for name, _, _ in kernels}
+        for schema in schemas.history("", op_type)
+        if 7 < schema.since_version <= min(newest, gaps.NEWEST_LOADED)
+        and not (schema.deprecated or schemas.has_body(schema))
+        and not any(
+            name == op_type
+            and (first == schema.since_version or first < schema.since_version <= last < 1000)
+            for name, first, last in kernels
+        )
+    }
+    listed = {(name, version) for version, names in gaps.NO_KERNEL.items() for name in names}
+    assert lost
+    assert lost <= listed

@@ -12,6 +12,8 @@ from onnxlink.api.verification import verify
 from onnxlink.linking.identity import pass_on_identity
 from onnxlink.origins.artifact import Artifact
 from onnxlink.passes.dedupe import store_once
+from onnxlink.passes.ir_version import settle_link
+from onnxlink.passes.loosen import loosen
 
 
 def finished(artifact: Artifact, report: Report, *, verified: bool) -> Model:
@@ -31,6 +33,8 @@ def finished_link(artifact: Artifact, report: Report, *, dedupe: bool, verified:
     pass_on_identity(skeleton.proto, models)
     # A part that was dropped whole still owns its files.
     skeleton.files = list(dict.fromkeys(file for source in sources for file in source.files))
+    report.add(settle_link(skeleton, sources))
+    report.add(loosen(skeleton))
     if dedupe:
         report.add(store_once(skeleton))
     check_against(skeleton, sources, may_lack_rank=True)

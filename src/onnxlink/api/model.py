@@ -8,12 +8,13 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from onnxlink._errors import LinkError, listing
+from onnxlink._errors import LinkError, about, listing
 from onnxlink._report import Report
 from onnxlink._text import counted, readable_size
 from onnxlink.graph.walk import node_count
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.single import Given
+from onnxlink.passes.normalize import normalize
 from onnxlink.storage import reader, writer
 from onnxlink.storage.skeleton import Skeleton
 
@@ -71,7 +72,10 @@ Source = str | os.PathLike[str] | ModelProto | Model
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model's graph, and leave its weights on disk."""
     path = Path(path)
-    return Model(Artifact(reader.read(path), Given(path.absolute()), as_identifier(path.stem)))
+    skeleton = reader.read(path)
+    with about(path):
+        report = normalize(skeleton)
+    return Model(Artifact(skeleton, Given(path.absolute()), as_identifier(path.stem), report))
 
 
 def artifact_of(source: Source) -> Artifact:
@@ -93,7 +97,7 @@ def artifact_of(source: Source) -> Artifact:
             f"The external data of {name} ({listing(sorted(locations))}) is not loaded, and a "
             "proto does not know its folder. Pass the model's path instead."
         )
-    return Artifact(skeleton, Given(source), name)
+    return Artifact(skeleton, Given(source), name, normalize(skeleton))
 
 
 def label_of(artifact: Artifact) -> str:

@@ -17,13 +17,14 @@ from onnxlink.graph.imports import Versions, canonical
 from onnxlink.graph.walk import describe_node, model_nodes
 from onnxlink.opsets.target import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.single import Transformed
+from onnxlink.origins.single import Given, Transformed
 from onnxlink.passes.convert import convert as convert_pass
 from onnxlink.passes.convert import on_a_copy
 from onnxlink.passes.expand import Expansion
 from onnxlink.passes.inline import Inlining
 from onnxlink.passes.inline import inline as inline_pass
 from onnxlink.passes.inlining.size import DEFAULT_MAX_NODES
+from onnxlink.passes.ir_version import pin, requested_ir_version
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -55,17 +56,39 @@ def inline(
     return finished(result, report, verified=verify)
 
 
-def convert(source: Source, opset: Opset, *, verify: bool = False) -> Model:
+def convert(
+    source: Source,
+    opset: Opset | None = None,
+    *,
+    ir_version: int | None = None,
+    verify: bool = False,
+) -> Model:
     """Move a model to another opset, exactly or not at all. Its functions are kept.
 
-    `opset` is a version of the default domain, or a mapping such as `{"ai.onnx.ml": 3}`.
+    `opset` is a version of the default domain, or a mapping such as `{"ai.onnx.ml": 3}`. Going
+    down lowers the IR version too, unless `ir_version` pins it. With neither, nothing is converted.
     """
     artifact = artifact_of(source)
     with about(label_of(artifact)):
-        if not (targets := requested_versions(opset)):
-            raise LinkError("Say which opset to convert to.")
-        result, report = _run(artifact, targets, convert_pass)
+        targets = requested_versions(opset)
+        pinned = None if ir_version is None else requested_ir_version(ir_version)
+        result, report = _run(artifact, targets, convert_pass if targets else lambda *_: Report())
+        if pinned is not None:
+            report.add(pin(result.skeleton, pinned))
     return finished(result, report, verified=verify)
+
+
+def with_ir_version(model: Model, ir_version: int | None) -> Model:
+    """A finished model at a pinned IR version, with its origin and its report."""
+    if ir_version is None:
+        return model
+    artifact = artifact_of(model)
+    skeleton, report = artifact.skeleton.copy(), Report()
+    report.add(artifact.report)
+    report.add(pin(skeleton, requested_ir_version(ir_version)))
+    # A model that was only loaded is verified by running its file.
+    origin = Transformed(artifact) if isinstance(artifact.origin, Given) else artifact.origin
+    return Model(Artifact(skeleton, origin, artifact.name, report))
 
 
 def _run(

@@ -64,13 +64,15 @@ def respell_default_domain(model: ModelProto) -> None:
             function.domain = ""
 
 
+def released_with(versions: Mapping[str, int]) -> int:
+    """The IR version that the newest of these opsets came with. Zero if onnx knows none."""
+    keys = [(domain or "ai.onnx", version) for domain, version in versions.items()]
+    return max((helper.OP_SET_ID_VERSION_MAP.get(key, 0) for key in keys), default=0)
+
+
 def raise_ir_version(model: ModelProto, at_least: int = 0) -> None:
     """Raise the IR version to `at_least`, and to what the imports came with."""
-    released_with = [
-        helper.OP_SET_ID_VERSION_MAP.get((domain or "ai.onnx", version), 0)
-        for domain, version in versions_of(model).items()
-    ]
-    set_ir_version(model, max(model.ir_version, at_least, *released_with))
+    set_ir_version(model, max(model.ir_version, at_least, released_with(versions_of(model))))
 
 
 def set_ir_version(model: ModelProto, version: int) -> None:

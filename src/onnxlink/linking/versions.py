@@ -8,16 +8,14 @@ from onnxlink._errors import LinkError
 from onnxlink._report import Report
 from onnxlink.analysis import schemas
 from onnxlink.graph.calls import CallGraph
-from onnxlink.graph.imports import Versions, versions_of
-from onnxlink.graph.walk import node_count
+from onnxlink.graph.imports import ANY_DEFAULT_OPSET, Versions, versions_of
 from onnxlink.linking.wires import WiredPart
 from onnxlink.opsets import steps
+from onnxlink.opsets.gaps import NEWEST_LOADED, new_gap
 from onnxlink.opsets.refusal import ConversionError, opset_name
-from onnxlink.opsets.target import convertible, operator_versions
+from onnxlink.opsets.target import convertible, operator_versions, rough_size
 from onnxlink.passes.convert import convert, with_nearest
 from onnxlink.storage.skeleton import Skeleton
-
-_NODE_WORTH = 100  # bytes, so that models without weights compare by their nodes
 
 Attempt = list[tuple[WiredPart, Skeleton, Report]]  # each part that moves, with its converted copy
 
@@ -30,13 +28,6 @@ def reconcile(
     `at_least` is the oldest default opset that will do.
     """
     return _Reconciler(parts, report).run(pinned, at_least)
-
-
-def size_of(part: WiredPart) -> int:
-    """Roughly the bytes of a part, to find the biggest."""
-    # Classical models keep their weights in attributes.
-    tables = sum(node.ByteSize() for node in part.graph.node if node.domain == steps.ML)
-    return part.skeleton.weight_bytes() + tables + _NODE_WORTH * node_count(part.skeleton.proto)
 
 
 class _Reconciler:
@@ -82,26 +73,47 @@ class _Reconciler:
                 f"The parts use different versions of the custom domain {domain!r}: {found}. "
                 "Export them with the same one."
             )
-        biggest = max(users, key=size_of) if len(versions) > 1 else users[0]
+        biggest = _biggest(users) if len(versions) > 1 else users[0]
         preferred = max(own[biggest.name], floor)
+        if not domain and preferred > NEWEST_LOADED and _biggest(self._parts).name not in own:
+            # Glue with onnx.helper's defaults, beside a classical model that has no say here.
+            biggest = _biggest(self._parts)
+            imported = versions_of(biggest.skeleton.proto).get("", 0)
+            preferred = max(imported, ANY_DEFAULT_OPSET, floor)
         span = convertible(domain) if domain in steps.JUDGED else versions
         # Going below every part's own version is the last resort.
         others = sorted(span, key=lambda v: v if v >= versions[0] else 1000 - v)
         small_first = sorted(users, key=lambda part: part is biggest)
-        first_error = None
-        for version in dict.fromkeys([preferred, *(v for v in others if v >= floor)]):
+        candidates = list(dict.fromkeys([preferred, *(v for v in others if v >= floor)]))
+        version, attempt, obstacle = self._first_that_works(small_first, domain, candidates)
+        self._adopt(attempt)
+        if version != preferred:
+            self._report.notes.append(
+                f"took {opset_name(domain, version)}, the lowest that all parts can reach, "
+                f"and not {preferred} as in {biggest.name}. {obstacle}"
+            )
+        return version
+
+    def _first_that_works(
+        self, parts: Sequence[WiredPart], domain: str, candidates: list[int]
+    ) -> tuple[int, Attempt, str]:
+        """A version that all reach, if possible one that loads, and why the first would not do."""
+        obstacles: list[str] = []
+        fallback = None
+        for version in candidates:
             try:
-                self._adopt(self._attempt(small_first, domain, version))
+                attempt = self._attempt(parts, domain, version)
             except ConversionError as error:
-                first_error = first_error or error
+                obstacles.append(str(error))
                 continue
-            if first_error is not None:
-                self._report.notes.append(
-                    f"took {opset_name(domain, version)}, the lowest that all parts can reach, "
-                    f"and not {preferred} as in {biggest.name}. {first_error}"
-                )
-            return version
-        raise LinkError(f"{first_error} No other version works for all the parts either.")
+            gaps = _gaps(attempt)
+            if not gaps:
+                return version, attempt, obstacles[0] if obstacles else ""
+            obstacles.append(gaps[0])
+            fallback = fallback or (version, attempt, obstacles[0])
+        if fallback is None:
+            raise LinkError(f"{obstacles[0]} No other version works for all the parts either.")
+        return fallback
 
     def _attempt(self, parts: Sequence[WiredPart], domain: str, version: int) -> Attempt:
         """Convert copies of the parts, or raise."""
@@ -118,6 +130,7 @@ class _Reconciler:
         return attempt
 
     def _adopt(self, attempt: Attempt) -> None:
+        self._report.warnings += _gaps(attempt)
         for part, converted, report in attempt:
             part.skeleton.proto = converted.proto
             self._used[part.name] = _used_versions(converted)
@@ -126,3 +139,13 @@ class _Reconciler:
 
 def _used_versions(skeleton: Skeleton) -> Versions:
     return operator_versions(skeleton, CallGraph(skeleton.proto))
+
+
+def _biggest(parts: Sequence[WiredPart]) -> WiredPart:
+    return max(parts, key=lambda part: rough_size(part.skeleton))
+
+
+def _gaps(attempt: Attempt) -> list[str]:
+    """What would keep onnxruntime from loading the converted parts."""
+    found = [(part, new_gap(copy, versions_of(part.skeleton.proto))) for part, copy, _ in attempt]
+    return [f"{part.name}: {gap}" for part, gap in found if gap]

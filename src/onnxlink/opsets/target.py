@@ -8,11 +8,14 @@ from onnxlink._errors import LinkError
 from onnxlink.analysis import schemas
 from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.imports import Versions, canonical, versions_of
+from onnxlink.graph.walk import node_count
 from onnxlink.opsets import steps
 from onnxlink.opsets.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
 Opset = int | Mapping[str, int]
+
+_NODE_WORTH = 100  # bytes, so that models without weights compare by their nodes
 
 
 def requested_versions(opset: Opset | None) -> Versions:
@@ -57,3 +60,11 @@ def operator_versions(skeleton: Skeleton, calls: CallGraph) -> Versions:
     follows_model = in_graph | ({""} & versions.keys())
     versions |= {domain: version for domain, version in model.items() if domain in follows_model}
     return dict(sorted(versions.items()))
+
+
+def rough_size(skeleton: Skeleton) -> int:
+    """Roughly the bytes of a model, to find the biggest part of a link."""
+    model = skeleton.proto
+    # Classical models keep their weights in attributes.
+    tables = sum(node.ByteSize() for node in model.graph.node if node.domain == steps.ML)
+    return skeleton.weight_bytes() + tables + _NODE_WORTH * node_count(model)

@@ -11,8 +11,11 @@ from onnxlink.graph.calls import CallGraph, FunctionId, display_name
 from onnxlink.graph.imports import Versions, respell_default_domain, versions_of
 from onnxlink.opsets import steps
 from onnxlink.opsets.converter import Converter
+from onnxlink.opsets.gaps import new_gap
 from onnxlink.opsets.refusal import ConversionError, opset_name
 from onnxlink.opsets.target import convertible, operator_versions
+from onnxlink.passes.ir_version import lower
+from onnxlink.passes.loosen import loosen, shape_readers
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -30,8 +33,12 @@ def run_converter(
     """`asked` are the domains that were to move, and `doomed` functions that would go anyway."""
     context = converter.context
     before = operator_versions(context.skeleton, context.calls) | converter.sources
+    readers = shape_readers(context.skeleton)
     converter.run()
     report = Report()
+    if converter.rewritten:
+        in_doubt = shape_readers(context.skeleton) > readers
+        report.add(loosen(context.skeleton, in_doubt=in_doubt))
     for domain in asked:
         target = converter.targets[domain]
         if before.get(domain, target) != target:
@@ -53,18 +60,31 @@ def on_a_copy(
     targets: Versions,
     run: Callable[[Skeleton, Versions], Report],
 ) -> tuple[Skeleton, Report]:
-    """Run a pass that converts. If it refuses, the error names the nearest opset that works."""
+    """Run a pass that converts. If it refuses, the error names the nearest opset that works.
+
+    A model that goes down gets a lower IR version, and one that goes up is checked for gaps.
+    """
     skeleton = fresh_copy()
+    model = skeleton.proto
+    sources, ir_version = versions_of(model), model.ir_version
     try:
-        return skeleton, run(skeleton, targets)
+        report = run(skeleton, targets)
     except ConversionError as error:
         domain = error.domain
-        own = versions_of(fresh_copy().proto).get(domain, 0)
+        own = sources.get(domain, 0)
 
         def attempt(version: int) -> None:
             run(fresh_copy(), targets | {domain: version})
 
         raise with_nearest(error, targets.get(domain, own), own, attempt) from None
+    if report.expanded:
+        in_doubt = shape_readers(skeleton) > shape_readers(fresh_copy())
+        report.add(loosen(skeleton, in_doubt=in_doubt))
+    if any(version < sources.get(domain, 0) for domain, version in targets.items()):
+        report.add(lower(skeleton, ir_version, targets))
+    if gap := new_gap(skeleton, sources):
+        report.warnings.append(f"{gap} Choose a lower opset to run it there.")
+    return skeleton, report
 
 
 def with_nearest(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Annotated
 
-import typer
 from typer import Option
 
 import onnxlink
@@ -52,8 +51,6 @@ def convert(
     opset: options.Opset = None,
     ml_opset: Annotated[int | None, Option(metavar="N", help="The version of ai.onnx.ml.")] = None,
 ) -> None:
-    """Move a model to another opset, exactly or not at all."""
+    """Move a model to another opset, exactly or not at all. With none, just write it again."""
     asked = {domain: v for domain, v in (("", opset), ("ai.onnx.ml", ml_opset)) if v is not None}
-    if not asked:
-        raise typer.BadParameter("say which opset to convert to.", param_hint="--opset")
     run(delivery, lambda: onnxlink.convert(source, asked))

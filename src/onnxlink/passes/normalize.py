@@ -1,0 +1,86 @@
+"""The pass that every source goes through first: it spells out what a runtime assumes."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from onnx import GraphProto, ModelProto
+
+from onnxlink._errors import InvalidModelError
+from onnxlink._report import Report
+from onnxlink.analysis import schemas
+from onnxlink.fast import declared_sizes, is_surely_sorted
+from onnxlink.graph.calls import callee_id
+from onnxlink.graph.imports import as_imports, used_domains, versions_of
+from onnxlink.graph.index import Index
+from onnxlink.graph.types import forget_declared_unknowns, means_unknown
+from onnxlink.graph.walk import all_nodes
+from onnxlink.opsets.refusal import opset_name
+from onnxlink.opsets.steps import ML
+from onnxlink.storage.skeleton import Skeleton
+
+# onnxruntime reads a domain that is not imported at the newest version it knows. These versions
+# are recent enough to agree with that, and old enough for it to have all their kernels.
+_ASSUMED = {"": 21, ML: 4}
+
+
+def normalize(skeleton: Skeleton, *, keep_sizes: bool = False) -> Report:
+    """Sort the nodes, add missing imports, and clear sizes such as `-1` that mean unknown.
+
+    With `keep_sizes` those stay as they are written, as they do in onnx's own tools.
+    """
+    model = skeleton.proto
+    notes = _add_missing_imports(model) if model.ir_version else []  # a bare graph has no imports
+    if not is_surely_sorted(model.graph):
+        with suppress(InvalidModelError):  # a cycle is for the check of a result to report
+            if Index(model.graph).sort():
+                notes.append("put the nodes in topological order")
+    if not keep_sizes:
+        forget_declared_unknowns(model)
+    return Report(notes=notes)
+
+
+def borrowed(source: ModelProto | GraphProto) -> Skeleton:
+    """The argument of a drop-in function, as a normalized skeleton. `source` stays as it is."""
+    skeleton = Skeleton.borrowing(source)
+    normalize(skeleton, keep_sizes=True)
+    return skeleton
+
+
+def borrowed_together(
+    first: ModelProto | GraphProto, second: ModelProto | GraphProto
+) -> tuple[Skeleton, Skeleton]:
+    """Two arguments that go into one graph, where a runtime would take `?` in both for one size."""
+    pair = borrowed(first), borrowed(second)
+    sizes = [declared_sizes(skeleton.proto.graph) for skeleton in pair]
+    if any(size and isinstance(size, str) and means_unknown(size) for size in sizes[0] & sizes[1]):
+        for skeleton in pair:
+            forget_declared_unknowns(skeleton.proto)
+    return pair
+
+
+def _add_missing_imports(model: ModelProto) -> list[str]:
+    missing = sorted(used_domains([model.graph]) - versions_of(model).keys())
+    added = {domain: _assumed_version(model, domain) for domain in missing}
+    model.opset_import.extend(as_imports(added))
+    notes = [f"added the missing import of {opset_name(*entry)}" for entry in added.items()]
+    versions = versions_of(model)
+    for function in model.functions:
+        lacking = used_domains([function]) - versions_of(function).keys()
+        for domain in sorted(lacking & versions.keys()):
+            function.opset_import.add(domain=domain, version=versions[domain])
+            imported = opset_name(domain, versions[domain])
+            notes.append(f"added the missing import of {imported} to the function {function.name}")
+    return notes
+
+
+def _assumed_version(model: ModelProto, domain: str) -> int:
+    """What the functions import, or else the oldest version with the same operators as now."""
+    if in_functions := [v[domain] for v in map(versions_of, model.functions) if domain in v]:
+        return max(in_functions)
+    versions = [1]
+    for own_domain, op_type, _ in set(map(callee_id, all_nodes(model.graph))):
+        if own_domain == domain and (history := schemas.history(domain, op_type)):
+            schema = schemas.schema_at(domain, op_type, _ASSUMED.get(domain, 1)) or history[0]
+            versions.append(schema.since_version)
+    return max(*versions, 7 if domain == "" else 1)  # onnxruntime starts at opset 7
