@@ -1,10 +1,11 @@
 PYTHON ?= python3
+OLD_PYTHON ?= $(PYTHON)
 VENV ?= .venv
 BIN := $(VENV)/bin
 EXAMPLES ?= 50000
 SECONDS ?= 900
 
-.PHONY: demo test lint bench fuzz fuzz-files wheel-check test-oldest
+.PHONY: demo test lint bench fuzz fuzz-files wheel-check test-oldest test-old-runtime
 
 demo: $(VENV)/.verify
 	$(BIN)/python examples/demo.py
@@ -34,6 +35,15 @@ wheel-check: $(VENV)/.dev
 # The oldest onnx that pyproject.toml allows.
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest PINS=onnx==1.18.0 ARGS='-m "not large and not download"'
+
+# Converted models in onnxruntime 1.15.1, which has wheels up to Python 3.11.
+test-old-runtime: $(VENV)/.dev .venv-old-runtime/.installed
+	ONNXLINK_OLD_PYTHON=.venv-old-runtime/bin/python $(BIN)/pytest tests/reading/test_old_runtime.py
+
+.venv-old-runtime/.installed:
+	$(OLD_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet onnxruntime==1.15.1 'numpy<2'
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
