@@ -1,0 +1,49 @@
+"""The imports and the IR version that glue may leave out."""
+
+from __future__ import annotations
+
+from onnx import ModelProto
+
+from onnxlink.graph.imports import (
+    FIRST_IR_WITH_CONSTANT_INITIALIZERS,
+    Versions,
+    raise_ir_version,
+    respell_default_domain,
+    set_versions,
+    used_domains,
+    versions_of,
+)
+from onnxlink.opsets.steps import ML
+
+# These never change, so that glue keeps its meaning.
+DEFAULT_OPSET = 21
+_DEFAULT_VERSIONS = {"": DEFAULT_OPSET, ML: 5}
+
+_FIRST_IR_WITH_FUNCTIONS, _FIRST_IR_WITH_DEFAULTS, _FIRST_IR_WITH_OVERLOADS = 8, 9, 10
+
+
+def complete_header(model: ModelProto, versions: Versions) -> None:
+    """Import each domain that is used: as the model does, or a function, or `versions`."""
+    respell_default_domain(model)
+    known = _DEFAULT_VERSIONS | versions
+    for function in reversed(model.functions):
+        known |= versions_of(function)
+    known |= versions_of(model)
+
+    def imports(domains: set[str]) -> Versions:
+        return {domain: known.get(domain, 1) for domain in sorted(domains)}
+
+    for function in model.functions:
+        set_versions(function, imports(used_domains([function])) | versions_of(function))
+    set_versions(model, imports(used_domains([model.graph, *model.functions]) | {""}))
+    if not model.ir_version:
+        model.ir_version = FIRST_IR_WITH_CONSTANT_INITIALIZERS
+    raise_ir_version(model, _ir_version_of_functions(model))
+
+
+def _ir_version_of_functions(model: ModelProto) -> int:
+    if any(function.overload or function.value_info for function in model.functions):
+        return _FIRST_IR_WITH_OVERLOADS
+    if any(function.attribute_proto for function in model.functions):
+        return _FIRST_IR_WITH_DEFAULTS
+    return _FIRST_IR_WITH_FUNCTIONS if model.functions else 0
