@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from onnxlink import compose, inliner
     from onnxlink._errors import InvalidModelError, LinkError, LinkWarning, VerificationError
     from onnxlink.api.chain import chain
-    from onnxlink.api.control import loop, switch
+    from onnxlink.api.control import for_each, loop, switch
+    from onnxlink.api.glue import op, parse
     from onnxlink.api.model import Model, load
     from onnxlink.api.pipeline import Pipeline
     from onnxlink.api.transforms import convert, inline
@@ -33,10 +34,13 @@ __all__ = [
     "chain",
     "compose",
     "convert",
+    "for_each",
     "inline",
     "inliner",
     "load",
     "loop",
+    "op",
+    "parse",
     "switch",
     "verify",
 ]
@@ -45,7 +49,8 @@ __all__ = [
 _HOMES = {
     "_errors": ("InvalidModelError", "LinkError", "LinkWarning", "VerificationError"),
     "api.chain": ("chain",),
-    "api.control": ("loop", "switch"),
+    "api.control": ("for_each", "loop", "switch"),
+    "api.glue": ("op", "parse"),
     "api.model": ("Model", "load"),
     "api.pipeline": ("Pipeline",),
     "api.transforms": ("convert", "inline"),

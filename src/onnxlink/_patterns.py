@@ -69,3 +69,9 @@ def pair_up(
             f"and it finds {one!r} but {other!r}."
         )
     return found
+
+
+def filled(pattern: str, stars: tuple[str, ...]) -> str:
+    """The name that a pattern stands for, given the text for each `*`."""
+    pieces = pattern.split("*")
+    return "".join(piece + star for piece, star in zip(pieces, (*stars, ""), strict=True))

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 from support import X, assert_close, checked, dims, names, operators, opset_of, refused, run, unary
 
 import onnxlink
-from onnxlink.api.model import artifact_of
+from onnxlink.api.model import part_of
 from onnxlink.glue.fitting import fitted, has_open_ports, is_glue, port_names
 from onnxlink.glue.functions import function_artifact, is_function
 from onnxlink.glue.operators import spelled_operator
@@ -28,16 +28,14 @@ def tensor(*shape, element=TensorProto.FLOAT):
 
 
 def fit(glue, *input_types, **options):
-    artifact = fitted(
-        glue if isinstance(glue, Artifact) else artifact_of(glue), input_types, **options
-    )
+    artifact = fitted(glue if isinstance(glue, Artifact) else part_of(glue), input_types, **options)
     assert is_glue(artifact)
     return checked(onnxlink.Model(artifact))
 
 
 def test_text_takes_its_types_from_what_feeds_it():
     top = onnxlink.parse(TOP)
-    assert port_names(artifact_of(top)) == (["logits"], ["scores", "classes"])
+    assert port_names(part_of(top)) == (["logits"], ["scores", "classes"])
     model = fit(top, tensor("batch", 3))
     assert ([dims(value) for value in model.graph.output], opset_of(model)) == (
         [["batch", 2]] * 2,
@@ -67,9 +65,7 @@ def test_a_header_and_declared_types_stay():
 def test_subgraphs_and_functions_need_no_types():
     text = """g (x, n) => (y, n) { y = Loop(n, , x) <body = b (i, c, v) => (c, w) { w = my.Twice(v) }> }
         <domain: "my"> Twice (a) => (b) { b = Add(a, a) }"""
-    artifact = fitted(
-        artifact_of(onnxlink.parse(text)), [tensor(3), tensor(element=TensorProto.INT64)]
-    )
+    artifact = fitted(part_of(onnxlink.parse(text)), [tensor(3), tensor(element=TensorProto.INT64)])
     assert_close(run(onnxlink.Model(artifact), x=X, n=np.array(3))["y"], X * 8)
 
 
@@ -126,9 +122,9 @@ def test_glue_without_types_is_not_saved(glue, tmp_path):
 
 
 def test_an_operator_has_the_ports_of_its_place():
-    mean = artifact_of(onnxlink.op("Mean"))
+    mean = part_of(onnxlink.op("Mean"))
     assert has_open_ports(mean)
-    assert port_names(artifact_of(onnxlink.op("TopK"))) == (["X", "K"], ["Values", "Indices"])
+    assert port_names(part_of(onnxlink.op("TopK"))) == (["X", "K"], ["Values", "Indices"])
     assert_close(run(fit(mean, *[tensor(3)] * 3), data_0=X, data_1=X, data_2=4 * X)["mean"], 2 * X)
     clip = fit(onnxlink.op("Clip"), tensor(3), None, tensor())
     assert_close(run(clip, input=X, max=np.array(2, np.float32))["output"], np.minimum(X, 2))
@@ -170,7 +166,7 @@ def test_a_custom_operator_is_told_its_output_types():
     ],
 )
 def test_attributes_take_the_types_of_the_schema(glue, wanted):
-    artifact = fitted(glue if isinstance(glue, Artifact) else artifact_of(glue), [tensor(2, 3)])
+    artifact = fitted(glue if isinstance(glue, Artifact) else part_of(glue), [tensor(2, 3)])
     [got] = run(onnxlink.Model(artifact), {artifact.graph.input[0].name: ROWS}).values()
     assert_close(got, wanted)
 
@@ -214,10 +210,10 @@ def test_a_function_is_glue():
 
 
 def test_fitted_glue_links_and_verifies():
-    relu = artifact_of(unary("Relu"))
+    relu = part_of(unary("Relu"))
     assert fitted(relu, [tensor(1)]) is relu
     assert not is_glue(relu)
-    negate = onnxlink.Model(fitted(artifact_of(onnxlink.op("Neg")), [tensor("N")]))
+    negate = onnxlink.Model(fitted(part_of(onnxlink.op("Neg")), [tensor("N")]))
     assert_close(
         *run(onnxlink.chain(unary("Relu"), negate, verify=True), x=X).values(), -np.maximum(X, 0)
     )

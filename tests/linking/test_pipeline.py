@@ -152,7 +152,7 @@ def test_mistakes_get_clear_errors():
         (lambda: part["yy"], ["no value 'yy'", "Did you mean 'y'"]),
         (lambda: part.inputs["gian"], ["Did you mean 'gain'"]),
         (lambda: p.add("add", ADD, {"aa": part["y"]}), ["No input of add", "'a'"]),
-        (lambda: p.add("add", ADD, {"a": part["y"], "*": p.input("z")}), ["same number of *"]),
+        (lambda: p.add("add", ADD, {"a": part["y"], "*": p.input("z")}), ["fed twice"]),
         (lambda: p.add("gain", ADD), ["already a part"]),
         (lambda: p.add("a.b", ADD), ["identifier"]),
         (

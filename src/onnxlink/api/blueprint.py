@@ -8,10 +8,16 @@ from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 from itertools import pairwise
 
+from onnx import TypeProto
+
 from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError
 from onnxlink.api.builder import Builder
+from onnxlink.api.control import for_each
+from onnxlink.api.model import Model, artifact_of
 from onnxlink.api.spelling import split_at_equals, split_end
+from onnxlink.glue.fitting import has_open_ports
+from onnxlink.glue.placing import offering
 from onnxlink.graph import types
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.linking.joints import Joints
@@ -46,16 +52,25 @@ class Blueprint:
     inputs: list[str] = field(default_factory=list)  # NAME=PART.IN
     share: list[str] = field(default_factory=list)
     casts: list[str] = field(default_factory=list)  # PART.IN
+    each: list[str] = field(default_factory=list)  # the parts that run on every row
 
     def wired(self) -> Builder:
         if not self.parts:
             raise LinkError("There is nothing to link: give at least one model.")
-        self._declared = {n: feedable_inputs(a.skeleton.proto) for n, a in self.parts.items()}
-        self._cast = {
-            End(end.part, name) for end in map(self._end, self.casts) for name in self._targets(end)
-        }
-        every_input = dict.fromkeys(name for inputs in self._declared.values() for name in inputs)
-        self._shared = set(patterns.select(self.share, every_input, "input"))
+        for name in patterns.select(self.each, self.parts, "part"):
+            self.parts[name] = artifact_of(for_each(Model(self.parts[name])))
+        self._read_strings()
+        builder = Builder()
+        builder.expected_inputs = self._expected_inputs()
+        joints = Joints(builder.wiring, builder.notes)
+        for name in self._in_order():
+            bound = self._given(builder.wiring, name)
+            if self.is_chain:
+                bound |= self._found(joints, builder.wiring, name, bound)
+            builder.add(name, self.parts[name], self._with_casts(name, bound))
+        return builder
+
+    def _read_strings(self) -> None:
         # By part: what feeds which of its inputs. Either side may be a pattern.
         self._feeds: dict[str, list[tuple[End, str]]] = {name: [] for name in self.parts}
         for text in self.wires:
@@ -64,17 +79,39 @@ class Blueprint:
         for text in self.inputs:
             name, target = self._split(text, "NAME=PART.IN")
             self._feeds[target.part or ""].append((End(None, name), target.name))
-        builder = Builder()
-        joints = Joints(builder.wiring, builder.notes)
-        for name in self._in_order():
-            bound = self._given(builder.wiring, name)
-            if self.is_chain:
-                casts = {
-                    input_ for input_ in self._declared[name] if End(name, input_) in self._cast
-                }
-                bound |= joints.find(name, self.parts[name].skeleton, bound, casts)
-            builder.add(name, self.parts[name], self._with_casts(name, bound))
-        return builder
+        self._declared = {
+            name: feedable_inputs(offering(artifact, len(self._feeds[name])).proto)
+            for name, artifact in self.parts.items()
+        }
+        self._cast = {
+            End(end.part, name) for end in map(self._end, self.casts) for name in self._targets(end)
+        }
+        every_input = dict.fromkeys(name for inputs in self._declared.values() for name in inputs)
+        self._shared = set(patterns.select(self.share, every_input, "input"))
+
+    def _expected_inputs(self) -> dict[str, TypeProto]:
+        """The types of the shared and the named inputs, from the parts that declare one."""
+        expected: dict[str, TypeProto] = {}
+        for part, declared in self._declared.items():
+            named = {target: end.name for end, target in self._feeds[part] if end.part is None}
+            for name, value in declared.items():
+                is_input = name in named or name in self._shared
+                if is_input and types.is_known(value.type) and End(part, name) not in self._cast:
+                    expected.setdefault(named.get(name, name), value.type)
+        return expected
+
+    def _found(
+        self, joints: Joints, wiring: Wiring, part: str, bound: dict[str, Feed]
+    ) -> dict[str, Feed]:
+        artifact = self.parts[part]
+        if has_open_ports(artifact):
+            previous = next(reversed(wiring.parts.values()), None)
+            count = len(bound) + (0 if previous is None else len(previous.graph.output))
+            return joints.find_by_position(
+                part, offering(artifact, count, with_optional=False), bound
+            )
+        casts = {name for name in self._declared[part] if End(part, name) in self._cast}
+        return joints.find(part, artifact.skeleton, bound, casts)
 
     def _end(self, text: str) -> End:
         return split_end(text, self.parts)
@@ -101,7 +138,8 @@ class Blueprint:
         except CycleError as error:
             raise LinkError(
                 f"The wires form a cycle: {' -> '.join(error.args[1])}. "
-                "To repeat a model, use a loop."
+                "To repeat a model, use a loop. To put a part inside another, use `onnxlink edit "
+                "--insert`, or cut that one in two with `onnxlink split`."
             ) from None
         position = {name: index for index, name in enumerate(self.parts)}
         ready: list[tuple[int, str]] = []

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from onnx import TensorProto, TypeProto
+
 from onnxlink._errors import LinkError
+from onnxlink._patterns import filled
 from onnxlink._report import Report
 from onnxlink.api.finishing import finished_link
 from onnxlink.api.model import Model
-from onnxlink.api.spelling import filled, split_end, split_output
+from onnxlink.api.spelling import split_end, split_output
 from onnxlink.api.values import Value, feed_of
+from onnxlink.glue.fitting import has_open_ports, is_glue, untyped_inputs
+from onnxlink.glue.placing import placed, with_constants
 from onnxlink.linking import linker
+from onnxlink.linking.advice import behind_zipmap
 from onnxlink.linking.pruning import prune_parts
-from onnxlink.linking.wires import Feed
+from onnxlink.linking.wires import End, Feed, WiredPart
 from onnxlink.linking.wiring import Chosen, Wiring
 from onnxlink.opsets.target import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.wired import Wired
+from onnxlink.passes import merge_common as merging
 from onnxlink.showing.diagram import Diagram
 
 Outputs = Mapping[str, Value | str] | Iterable[Value | str] | Value | str
@@ -27,10 +34,40 @@ class Builder:
         self.wiring = Wiring()
         self.artifacts: dict[str, Artifact] = {}
         self.notes: list[str] = []
+        # The types of inputs that later parts will read, for glue that reads them first.
+        self.expected_inputs: dict[str, TypeProto] = {}
 
-    def add(self, name: str, artifact: Artifact, feeds: Mapping[str, Feed]) -> None:
-        self.wiring.add(name, artifact.skeleton, feeds)
+    def add(
+        self,
+        name: str,
+        artifact: Artifact,
+        feeds: Mapping[str, Feed],
+        constants: Mapping[str, TensorProto] | None = None,
+        *,
+        outputs: int | None = None,
+    ) -> None:
+        """Glue takes its types here. `outputs` is the number that an operator is to have."""
+        constants, was_glue = constants or {}, is_glue(artifact)
+        if was_glue:
+            unbound = {input_: Feed(End(None, input_)) for input_ in untyped_inputs(artifact)}
+            sources = dict(feeds) if has_open_ports(artifact) else unbound | dict(feeds)
+            fed = {input_: self._type_for_glue(feed) for input_, feed in sources.items()}
+            try:
+                artifact = placed(artifact, name, {**fed, **constants}, outputs)
+            except LinkError as error:
+                parts = self.wiring.parts
+                ends = [feed.source for feed in feeds.values() if feed.source.part]
+                advice = [behind_zipmap(parts[end.part or ""], end.name) for end in ends]
+                raise LinkError(" ".join([str(error), *filter(None, advice)])) from None
+        artifact = with_constants(artifact, name, constants)
+        self.wiring.add(name, artifact.skeleton, feeds).is_glue = was_glue
         self.artifacts[name] = artifact
+
+    def _type_for_glue(self, feed: Feed) -> TypeProto | None:
+        type_ = self.wiring.borne_out_type_of(feed)
+        if type_ is None and feed.source.name in self.expected_inputs:
+            return feed.type_from(self.expected_inputs[feed.source.name])
+        return type_
 
     def build(
         self,
@@ -39,6 +76,7 @@ class Builder:
         opset: Opset | None = None,
         dedupe: bool = True,
         verify: bool = False,
+        merge_common: bool = False,
     ) -> Model:
         report = Report(notes=list(self.notes))
         chosen = None if outputs is None or not self.artifacts else self._chosen(outputs)
@@ -49,7 +87,14 @@ class Builder:
             copies = [c for c in copies if c.graph.output or c.graph.input or c.graph.node]
         options = linker.Options(pinned=requested_versions(opset))
         linked = linker.link(copies, list(named.items()), options, report)
-        origin = Wired(parts, dict(self.artifacts), named, linked.names)
+        names = linked.names
+        if merge_common:
+            merged, moved = merging.merge_common(linked.skeleton)
+            report.add(merged)
+            names = {end: moved.get(name, name) for end, name in names.items()}
+        elif _share_a_value(parts):
+            report.add(merging.advice_on_merging(linked.skeleton))
+        origin = Wired(parts, dict(self.artifacts), named, names)
         artifact = Artifact(linked.skeleton, origin, "pipeline")
         return finished_link(artifact, report, dedupe=dedupe, verified=verify)
 
@@ -89,3 +134,8 @@ class Builder:
             else:
                 raise LinkError(f"The name {name!r} needs as many * as {str(feed.source)!r} has.")
         return found
+
+
+def _share_a_value(parts: Iterable[WiredPart]) -> bool:
+    sources = [source for part in parts for source in {f.source for f in part.feeds.values()}]
+    return len(set(sources)) < len(sources)

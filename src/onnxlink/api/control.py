@@ -1,13 +1,15 @@
-"""`switch` and `loop`."""
+"""`switch`, `loop` and `for_each`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from onnxlink._patterns import select
+from onnxlink._errors import about, listing
+from onnxlink._patterns import as_list, select
 from onnxlink._report import Report
 from onnxlink.api.finishing import finished_link
-from onnxlink.api.model import Model, Source, artifact_of
+from onnxlink.api.model import Model, Source, artifact_of, label_of
+from onnxlink.linking.for_each import inputs_with_rows, link_for_each
 from onnxlink.linking.loop import link_loop
 from onnxlink.linking.loop_plan import plan_loop
 from onnxlink.linking.switch import link_switch
@@ -15,6 +17,7 @@ from onnxlink.linking.wires import WiredPart
 from onnxlink.opsets.target import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.looped import Looped
+from onnxlink.origins.repeated import Repeated
 from onnxlink.origins.switched import Switched
 
 
@@ -49,7 +52,7 @@ def switch(
 def loop(
     step: Source,
     *,
-    carry: Mapping[str, str],
+    carry: Mapping[str, str] | None = None,
     count: int | str | None = None,
     until: str | None = None,
     index: str | None = None,
@@ -57,6 +60,7 @@ def loop(
     verify: bool = False,
     opset: Opset | None = None,
     dedupe: bool = True,
+    empty: str | Iterable[str] = (),
 ) -> Model:
     """One model that runs `step` again and again.
 
@@ -64,14 +68,37 @@ def loop(
     `count` is the most steps, or the name of a new int64 input for that. `until` names a boolean
     output that ends the loop once it is all true. `index` names an input for the step number.
     `collect` maps new names to outputs whose values are stacked on a new first axis.
+    `empty` names carried inputs that start with size 0 along the dimension that grows.
     """
-    for parameter, value in (("carry", carry), ("collect", collect or {})):
+    for parameter, value in (("carry", carry or {}), ("collect", collect or {})):
         if not isinstance(value, Mapping):
             raise TypeError(f"{parameter} must map names to names, and {value!r} does not.")
     source = artifact_of(step)
     part = WiredPart.on_its_own("step", source.skeleton).working_copy()
-    plan = plan_loop(part.skeleton, carry, count, until, index, collect or {})
+    plan = plan_loop(part.skeleton, carry or {}, count, until, index, collect or {}, as_list(empty))
     report = Report()
     skeleton = link_loop(part, plan, requested_versions(opset), report)
     artifact = Artifact(skeleton, Looped(source, plan), "loop")
     return finished_link(artifact, report, dedupe=dedupe, verified=verify)
+
+
+def for_each(
+    source: Source,
+    *,
+    over: str | Iterable[str] | None = None,
+    opset: Opset | None = None,
+    verify: bool = False,
+) -> Model:
+    """One model that runs `source` on every row, and concatenates its outputs.
+
+    `over` names the inputs that have rows: by default all without a default. Each run gets them
+    with a first axis of size 1, and the other inputs whole.
+    """
+    step = artifact_of(source)
+    part = WiredPart.on_its_own("step", step.skeleton).working_copy()
+    with about(f"Cannot run {label_of(step)} on each row"):
+        names = inputs_with_rows(part.graph, over)
+    report = Report(notes=[f"{step.name} runs on each row of {listing(names)}"])
+    skeleton = link_for_each(part, names, requested_versions(opset), report)
+    artifact = Artifact(skeleton, Repeated(step, names), step.name)
+    return finished_link(artifact, report, dedupe=False, verified=verify)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from onnx import ModelProto
@@ -11,6 +12,8 @@ from onnx import ModelProto
 from onnxlink._errors import LinkError, about, listing
 from onnxlink._report import Report
 from onnxlink._text import counted, readable_size
+from onnxlink.glue.fitting import standalone
+from onnxlink.glue.functions import Function, function_artifact, is_function
 from onnxlink.graph.walk import node_count
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.single import Given
@@ -66,7 +69,7 @@ class Model:
         return f"<onnxlink.Model ({listing(inputs)}) -> ({listing(outputs)}), {size}>"
 
 
-Source = str | os.PathLike[str] | ModelProto | Model
+Source = str | os.PathLike[str] | ModelProto | Model | Function
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -79,6 +82,15 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 
 def artifact_of(source: Source) -> Artifact:
+    """A model on its own. Glue that lacks types is an error."""
+    return standalone(part_of(source))
+
+
+def part_of(source: Source) -> Artifact:
+    """A model, or glue that will take its types from the place where it is used."""
+    if is_function(source):
+        artifact = function_artifact(source)
+        return replace(artifact, name=as_identifier(artifact.name))
     if isinstance(source, Model):
         return source._artifact
     if isinstance(source, str | os.PathLike):

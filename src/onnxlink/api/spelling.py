@@ -32,8 +32,3 @@ def split_output(text: str, parts: Collection[str]) -> tuple[str | None, str]:
         return None, text
     is_plain = text.partition(".")[0] in parts and split[1].partition(".")[0] not in parts
     return (None, text) if is_plain else split
-
-
-def filled(pattern: str, stars: tuple[str, ...]) -> str:
-    pieces = pattern.split("*")
-    return "".join(piece + star for piece, star in zip(pieces, (*stars, ""), strict=True))

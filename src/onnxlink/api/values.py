@@ -43,7 +43,8 @@ class Value:
 def feed_of(value: Value, wiring: Wiring, what: str) -> Feed:
     if not isinstance(value, Value):
         raise TypeError(
-            f"{what} needs a Value such as part['name'] or p.input('name'), not {value!r}."
+            f"{what} needs a Value such as part['name'] or p.input('name'), not {value!r}. "
+            "A constant is a numpy array, such as np.float32(2)."
         )
     if value._wiring is not wiring:
         raise LinkError(f"{what} is given {str(value._feed.source)!r}, of another pipeline.")

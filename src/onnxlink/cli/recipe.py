@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from onnxlink._errors import LinkError, about
 from onnxlink.api.blueprint import Blueprint
-from onnxlink.api.control import loop, switch
-from onnxlink.api.model import Model, artifact_of, load
-from onnxlink.cli.settings import Delivery
+from onnxlink.api.control import for_each, loop, switch
+from onnxlink.api.glue import parse
+from onnxlink.api.model import Model, artifact_of, as_identifier, load, part_of
+from onnxlink.api.spelling import split_output
+from onnxlink.cli.settings import Choices, Delivery
+from onnxlink.cli.sources import is_recipe
 from onnxlink.cli.table import Table
-from onnxlink.opsets.target import Opset
+from onnxlink.glue.header import DEFAULT_OPSET
+from onnxlink.glue.operators import is_spelled_operator, spelled_operator
 
 FORMAT = 1
 
-_ANY_LEVEL = ("opset", "dedupe")
+_KINDS = ("parts", "switch", "loop", "for_each")
+_ANY_LEVEL = ("opset", "dedupe", "merge_common", "outputs")
 _DATA_FILES = ("data_file", "max_data_size")
 _TOP_LEVEL = ("format", "out", "external_data", *_DATA_FILES, "diagram", "verify")
-_PIPELINE = ("parts", "chain", "wires", "inputs", "share", "casts", "outputs")
+_PIPELINE = ("chain", "wires", "inputs", "share", "casts", "each")
 _SWITCH = ("condition", "then", "otherwise", "optional")
-_LOOP = ("step", "carry", "count", "until", "index", "collect")
+_LOOP = ("step", "carry", "count", "until", "index", "collect", "empty")
 _VERIFY = ("inputs", "dims", "rtol", "atol")
 
 
@@ -35,13 +41,14 @@ class Recipe:
                 raise LinkError(
                     f"it has format {format_}, and this onnxlink reads format {FORMAT}."
                 )
-            self._table.require_only([*_PIPELINE, "switch", "loop", *_ANY_LEVEL, *_TOP_LEVEL])
+            self._table.require_only([*_KINDS, *_PIPELINE, *_ANY_LEVEL, *_TOP_LEVEL])
             self.delivery = self._delivery()
 
-    def build(self, opset: Opset | None = None, dedupe: bool | None = None) -> Model:
-        """`opset` and `dedupe` win over the recipe's own."""
+    def build(self, choices: Choices | None = None) -> Model:
+        """`choices` win over the recipe's own."""
         with about(self._path):
-            return self._build(self._table, opset, dedupe)
+            model = self._build(self._table, choices or Choices())
+        return Model(replace(artifact_of(model), name=as_identifier(self._path.stem)))
 
     def _delivery(self) -> Delivery:
         table = self._table
@@ -64,22 +71,31 @@ class Recipe:
             atol=options.get("atol", float, int),
         )
 
-    def _build(self, table: Table, opset: Opset | None, dedupe: bool | None) -> Model:
-        kinds = [key for key in ("parts", "switch", "loop") if key in table.values]
+    def _build(self, table: Table, given: Choices) -> Model:
+        kinds = [key for key in _KINDS if key in table.values]
         if len(kinds) != 1:
             where = repr(table.prefix[:-1]) if table.prefix else "a recipe"
-            raise LinkError(f"{where} needs exactly one of the tables parts, switch and loop.")
-        if stray := [key for key in _PIPELINE if key in table.values and kinds != ["parts"]]:
-            raise LinkError(f"{table.prefix + stray[0]!r} goes with parts, not with {kinds[0]}.")
-        if opset is None:
-            opset = table.get("opset", int, dict)
-            opset = table.mapping("opset", int) if isinstance(opset, dict) else opset
-        # What is said outside holds inside too, since sharing cannot be undone later.
-        dedupe = table.get("dedupe", bool) if dedupe is None else dedupe
-        build = {"parts": self._pipeline, "switch": self._switch, "loop": self._loop}[kinds[0]]
-        return build(table, opset, dedupe)
+            raise LinkError(
+                f"{where} needs exactly one of the tables parts, switch, loop and for_each."
+            )
+        (kind,) = kinds
+        if stray := [key for key in _PIPELINE if key in table.values and kind != "parts"]:
+            raise LinkError(f"{table.prefix + stray[0]!r} goes with parts, not with {kind}.")
+        own = _choices(table, replace(given, outputs=None))
+        choices = _choices(table, given)
+        if kind == "parts":
+            parts = table.table(kind).values
+            if all(
+                split_output(text, parts)[1].partition(".")[0] in parts
+                for text in given.outputs or ()
+            ):
+                return self._pipeline(table, choices)
+            return _with_outputs(self._pipeline(table, own), self._path.stem, choices)
+        build = {"switch": self._switch, "loop": self._loop, "for_each": self._for_each}[kind]
+        model = build(table.table(kind), choices)
+        return model if choices.outputs is None else _with_outputs(model, kind, choices)
 
-    def _pipeline(self, table: Table, opset: Opset | None, dedupe: bool | None) -> Model:
+    def _pipeline(self, table: Table, choices: Choices) -> Model:
         parts = table.table("parts")
         for key, value in parts.values.items():
             is_setting = key in (*_PIPELINE, *_ANY_LEVEL, *_TOP_LEVEL)
@@ -89,52 +105,92 @@ class Recipe:
                     "Move it above."
                 )
         blueprint = Blueprint(
-            {name: artifact_of(self._model(parts, name, dedupe)) for name in parts.values},
+            {name: part_of(self._model(parts, name, choices)) for name in parts.values},
             is_chain=bool(table.get("chain", bool)),
-            wires=table.strings("wires"),
-            inputs=table.strings("inputs"),
-            share=table.strings("share"),
-            casts=table.strings("casts"),
+            **{key: table.strings(key) for key in _PIPELINE if key != "chain"},
         )
-        outputs = table.strings("outputs") if "outputs" in table.values else None
-        return blueprint.wired().build(outputs, opset=opset, dedupe=dedupe is not False)
+        return built(blueprint, choices)
 
-    def _switch(self, outer: Table, opset: Opset | None, dedupe: bool | None) -> Model:
-        table = outer.table("switch")
+    def _switch(self, table: Table, choices: Choices) -> Model:
         table.require_only(_SWITCH)
         return switch(
             table.get("condition", str, required=True),
-            then=self._model(table, "then", dedupe),
-            otherwise=self._model(table, "otherwise", dedupe),
+            then=self._model(table, "then", choices),
+            otherwise=self._model(table, "otherwise", choices),
             optional=table.strings("optional"),
-            opset=opset,
-            dedupe=dedupe is not False,
+            opset=choices.opset,
+            dedupe=choices.dedupe is not False,
         )
 
-    def _loop(self, outer: Table, opset: Opset | None, dedupe: bool | None) -> Model:
-        table = outer.table("loop")
+    def _loop(self, table: Table, choices: Choices) -> Model:
         table.require_only(_LOOP)
         return loop(
-            self._model(table, "step", dedupe),
+            self._model(table, "step", choices),
             carry=table.mapping("carry", str),
             count=table.get("count", int, str),
             until=table.get("until", str),
             index=table.get("index", str),
             collect=table.mapping("collect", str),
-            opset=opset,
-            dedupe=dedupe is not False,
+            empty=table.strings("empty"),
+            opset=choices.opset,
+            dedupe=choices.dedupe is not False,
         )
 
-    def _model(self, table: Table, key: str, dedupe: bool | None) -> Model:
-        """A model is a file, another recipe, or a recipe written in place."""
-        if isinstance(table.get(key, str, dict, required=True), dict):
+    def _for_each(self, table: Table, choices: Choices) -> Model:
+        table.require_only(("step", "over"))
+        over = table.strings("over") if "over" in table.values else None
+        return for_each(self._model(table, "step", choices), over=over, opset=choices.opset)
+
+    def _model(self, table: Table, key: str, outer: Choices) -> Model:
+        """A model is a file, an operator, text, another recipe, or a recipe written in place."""
+        # What is said of sharing outside holds inside too, since it cannot be undone later.
+        choices = Choices(dedupe=outer.dedupe, merge_common=outer.merge_common)
+        value = table.get(key, str, dict, required=True)
+        if isinstance(value, dict):
             inner = table.table(key)
-            inner.require_only([*_PIPELINE, "switch", "loop", *_ANY_LEVEL])
-            return self._build(inner, None, dedupe)
+            if "text" in value:
+                inner.require_only(("text", "opset"))
+                with about(table.prefix + key):
+                    opset = inner.get("opset", int)
+                    return parse(
+                        inner.get("text", str), opset=DEFAULT_OPSET if opset is None else opset
+                    )
+            inner.require_only([*_KINDS, *_PIPELINE, *_ANY_LEVEL, "text"])
+            return self._build(inner, choices)
+        if is_spelled_operator(value) and not (table.folder / value).exists():
+            return Model(spelled_operator(value))
         path = table.path(key)
         assert path is not None
-        return Recipe(path, self._within).build(None, dedupe) if is_recipe(path) else load(path)
+        return Recipe(path, self._within).build(choices) if is_recipe(path) else load(path)
 
 
-def is_recipe(path: Path) -> bool:
-    return path.suffix.lower() == ".toml"
+def built(blueprint: Blueprint, choices: Choices) -> Model:
+    return blueprint.wired().build(
+        choices.outputs,
+        opset=choices.opset,
+        dedupe=choices.dedupe is not False,
+        merge_common=bool(choices.merge_common),
+    )
+
+
+def _choices(table: Table, given: Choices) -> Choices:
+    opset = table.get("opset", int, dict)
+    own = Choices(
+        outputs=table.strings("outputs") if "outputs" in table.values else None,
+        opset=table.mapping("opset", int) if isinstance(opset, dict) else opset,
+        dedupe=table.get("dedupe", bool),
+        merge_common=table.get("merge_common", bool),
+    )
+    return replace(own, **{key: value for key, value in vars(given).items() if value is not None})
+
+
+def _with_outputs(model: Model, name: str, choices: Choices) -> Model:
+    """Choose among a finished model's own values, each written `[NAME=]VALUE`."""
+    part = as_identifier(name)
+    own = {value.name for value in artifact_of(model).graph.output}
+    outputs = []
+    for text in choices.outputs or ():
+        new, equals, value = ("", "", text) if text in own else text.rpartition("=")
+        value = value if value in own else value.removeprefix(f"{part}.")
+        outputs.append(f"{new}{equals}{part}.{value}")
+    return built(Blueprint({part: artifact_of(model)}), replace(choices, outputs=outputs))

@@ -1,10 +1,20 @@
-"""What to do with a result, as flags or a recipe say it."""
+"""How to link, and what to do with a result, as flags or a recipe say it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
+
+
+@dataclass(frozen=True)
+class Choices:
+    """How to link. None means "not said", and leaves the choice to a recipe."""
+
+    outputs: list[str] | None = None
+    opset: int | dict[str, int] | None = None
+    dedupe: bool | None = None
+    merge_common: bool | None = None
 
 
 @dataclass(frozen=True)

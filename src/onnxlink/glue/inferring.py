@@ -13,7 +13,7 @@ from onnxlink.analysis import inference, schemas
 from onnxlink.analysis.facts import Context
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of, remove_initializers, remove_inputs
-from onnxlink.graph.walk import all_graphs, all_nodes, by_name, model_nodes, subgraphs
+from onnxlink.graph.walk import all_graphs, all_nodes, by_name, declarations, model_nodes, subgraphs
 from onnxlink.storage.skeleton import Skeleton
 
 _NODE_MARK = re.compile(r"node name: #(\d+)\): ")
@@ -67,11 +67,12 @@ def _type_loop_counters(model: ModelProto) -> None:
 def _adopt_types(model: ModelProto, trial: ModelProto) -> None:
     # Inference numbers the symbols that it makes up, so two parts would share them by chance.
     written = {dimension.dim_param for dimension in types.symbolic_dimensions(model.graph)}
-    twins = all_graphs(inference.inferred(trial))
+    twins = all_graphs(inference.Inferred(trial).graph)
     for graph, twin in zip(all_graphs(model.graph), twins, strict=True):
-        known = {t.name: types.type_of_tensor(t) for t in twin.initializer} | inference.types_in(
-            twin
-        )
+        known = {tensor.name: types.type_of_tensor(tensor) for tensor in twin.initializer}
+        known |= {
+            value.name: value.type for value in declarations(twin) if types.is_known(value.type)
+        }
         for value in graph.output if graph is model.graph else (*graph.input, *graph.output):
             if value.name in known:
                 types.narrow(

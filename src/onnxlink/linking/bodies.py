@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from onnx import GraphProto, TensorProto, ValueInfoProto, helper
+from onnx import GraphProto, TensorProto, ValueInfoProto
 
 from onnxlink.graph.edit import copy_of, move_initializers, remove_inputs
 from onnxlink.linking.naming import Naming
+from onnxlink.linking.own_nodes import OwnNodes
 
 
 def opset_for_control_flow(values: Sequence[ValueInfoProto]) -> int:
@@ -30,30 +30,22 @@ def move_inputs_out(body: GraphProto, main: GraphProto) -> None:
     remove_inputs(body, names)
 
 
-def add_node(
-    graph: GraphProto,
-    naming: Naming,
-    op_type: str,
-    inputs: Sequence[str],
-    wanted: str,
-    **attributes: Any,
-) -> str:
-    """Append a node with one output, named as near to `wanted` as is free."""
-    output = naming.values.fresh(wanted)
-    graph.node.append(
-        helper.make_node(op_type, inputs, [output], naming.nodes.fresh(wanted), **attributes)
-    )
-    return output
+def prepend(body: GraphProto, first: GraphProto) -> None:
+    """Let the body start with the nodes of `first`."""
+    body.initializer.extend(first.initializer)
+    first.node.extend(body.node)
+    del body.node[:]
+    body.node.extend(first.node)
 
 
 def set_outputs(body: GraphProto, outputs: Sequence[ValueInfoProto], naming: Naming) -> None:
     """A subgraph must make each of its outputs itself, and each only once."""
     made = {name for node in body.node for name in node.output[:]}
-    declared = []
+    declared, nodes = [], OwnNodes(body, naming, "")
     for output in outputs:
         value = copy_of(output)
         if value.name not in made:
-            value.name = add_node(body, naming, "Identity", [value.name], f"{value.name}/Identity")
+            value.name = nodes.add("Identity", value.name, name=f"{value.name}/Identity")
         made.discard(value.name)
         declared.append(value)
     del body.output[:]

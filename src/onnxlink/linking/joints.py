@@ -14,12 +14,12 @@ from onnxlink._text import printable
 from onnxlink.graph import types
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.walk import initializer_names
+from onnxlink.linking.advice import how_to_mend
 from onnxlink.linking.wires import (
     End,
     Feed,
     WiredPart,
     differ_only_in_element,
-    how_to_cast,
     type_offered,
 )
 from onnxlink.linking.wiring import Wiring
@@ -43,10 +43,8 @@ class Joints:
         self, part: str, skeleton: Skeleton, bound: Mapping[str, Feed], casts: Collection[str]
     ) -> dict[str, Feed]:
         """Feeds for the inputs that are not `bound`. Those in `casts` take any element type."""
-        if not self._wiring.parts:
+        if (previous := self._previous()) is None:
             return {}
-        previous = next(reversed(self._wiring.parts.values()))
-        self._latest |= {v.name: End(previous.name, v.name) for v in previous.graph.output[:]}
         free = {n: value for n, value in feedable_inputs(skeleton.proto).items() if n not in bound}
         found = {name: Feed(self._latest[name]) for name in free if name in self._latest}
         if any(feed.source.part == previous.name for feed in found.values()):
@@ -76,7 +74,29 @@ class Joints:
             return found | {input_.name: Feed(End(previous.name, output.name))}
         if given:
             return found
-        raise _cannot_chain(previous.name, part, fitting, outputs, inputs)
+        raise _cannot_chain(previous, part, fitting, outputs, inputs)
+
+    def find_by_position(
+        self, part: str, skeleton: Skeleton, bound: Mapping[str, Feed]
+    ) -> dict[str, Feed]:
+        """The same for an operator, whose inputs take the previous part's outputs in order."""
+        previous = self._previous()
+        if previous is None or any(feed.source.part == previous.name for feed in bound.values()):
+            return {}
+        outputs = previous.graph.output[:]
+        inputs = [value for value in skeleton.proto.graph.input if value.name not in bound]
+        if not 0 < len(outputs) <= len(inputs):
+            raise _cannot_chain(
+                previous, part, _first_few(product(outputs, inputs)), outputs, inputs
+            )
+        pairs = zip(inputs, outputs, strict=False)
+        return {input_.name: Feed(End(previous.name, output.name)) for input_, output in pairs}
+
+    def _previous(self) -> WiredPart | None:
+        previous = next(reversed(self._wiring.parts.values()), None)
+        if previous is not None:
+            self._latest |= {v.name: End(previous.name, v.name) for v in previous.graph.output[:]}
+        return previous
 
 
 def _fitting(
@@ -120,12 +140,13 @@ def _first_few(items: Iterable[T]) -> list[T]:
 
 
 def _cannot_chain(
-    earlier: str,
+    previous: WiredPart,
     later: str,
     fitting: list[Pairing],
     outputs: list[ValueInfoProto],
     inputs: list[ValueInfoProto],
 ) -> LinkError:
+    earlier = previous.name
     if not outputs or not inputs:
         return LinkError(f"Cannot chain {earlier} to {later}: {later} has no input left to feed.")
     every = _pairings(outputs, inputs)
@@ -142,12 +163,13 @@ def _cannot_chain(
     count = "many" if len(fitting) > _MOST_CANDIDATES else len(fitting)
     problem = f"{count} pairings fit" if fitting else "no pairing of types fits"
     advice = ""
-    if castable and not fitting:
-        target = castable[0][1]
-        cast = how_to_cast(End(later, target.name), target.type)
-        advice = f" The first differs only in its element type. {cast}"
+    for output, input_ in () if fitting else candidates:
+        target = End(later, input_.name)
+        if mend := how_to_mend(previous, output.name, output.type, target, input_.type):
+            advice = f" '{earlier}.{output.name}' comes near. {mend}"
+            break
     return LinkError(
         f"Cannot chain {earlier} to {later}: no names match, and {problem}.{advice} Say which you "
-        "mean with `onnxlink link --wire`, or a Pipeline:"
+        "mean with --wire, on `onnxlink chain` or `onnxlink link`, or with a Pipeline:"
         + "".join(f"\n  {printable(line)}" for line in lines)
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto, helper
+from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto
 
 from onnxlink._report import Report, Wire
 from onnxlink.graph import types
@@ -15,6 +15,7 @@ from onnxlink.linking.carries import free_changing_sizes, steady_symbols
 from onnxlink.linking.interface import Interface
 from onnxlink.linking.loop_plan import LoopPlan
 from onnxlink.linking.naming import Naming
+from onnxlink.linking.own_nodes import OwnNodes, scalar
 from onnxlink.linking.pruning import prune_part
 from onnxlink.linking.wires import WiredPart
 from onnxlink.storage.skeleton import Skeleton
@@ -44,45 +45,50 @@ class _Loop:
         plan, main, body = self._plan, self._main, self._body
         main.name, body.name = f"loop_{self._part.name}", self._part.name
         self._declare()
-        self._naming = naming = Naming([value.name for value in (*main.input, *main.output)])
+        taken = [value.name for value in (*main.input, *main.output)]
+        naming = Naming([*taken, *plan.empty])
         # The default of a carried input is its first value, under the name that it has outside.
         move_initializers(body, main, plan.carried)
-        remove_initializers(body, {plan.index or ""})
-        naming.apply(
-            self._part, {name: name for name in self._part.feeds if name not in plan.carried}
-        )
+        constants = {name: name for name in self._part.feeds if name not in plan.carried}
+        naming.apply(self._part, constants)
         self._inputs = {name: copy_of(value) for name, value in self._inputs.items()}
         bodies.move_inputs_out(body, main)
+        self._fill_body(naming)
+        self._add_loop(OwnNodes(main, naming, "loop"))
 
-        number = self._step_number()
-        going = naming.values.fresh("loop/condition")
-        body.input.extend([number, _flag(going), *(self._inputs[name] for name in plan.carried)])
+    def _fill_body(self, naming: Naming) -> None:
+        plan, body = self._plan, self._body
+        nodes = OwnNodes(body, naming, "loop")
+        number = self._step_number(naming)
+        going = scalar(nodes.fresh("condition"), TensorProto.BOOL)
+        body.input.extend([number, going, *(self._inputs[name] for name in plan.carried)])
+        go_on = going if plan.until is None else _is_not_done(self._outputs[plan.until], nodes)
         sources = [*plan.carried.values(), *plan.collected.values()]
-        results = [_flag(self._go_on(going)), *(self._outputs[name] for name in sources)]
-        bodies.set_outputs(body, results, naming)
+        bodies.set_outputs(body, [go_on, *(self._outputs[name] for name in sources)], naming)
 
+    def _add_loop(self, nodes: OwnNodes) -> None:
+        plan = self._plan
+        for name, sizes in plan.empty.items():
+            nodes.empty(name, self._inputs[name].type.tensor_type.elem_type, sizes)
         # One output may be carried to two inputs, and only the first copy is a result.
         last_values: dict[str, None] = {}
         for name in plan.carried.values():
-            last_values[naming.values.fresh(f"loop/{name}") if name in last_values else name] = None
+            last_values[nodes.fresh(name) if name in last_values else name] = None
         count = plan.count if isinstance(plan.count, str) else ""
         if isinstance(plan.count, int):
-            count = self._scalar("loop/count", TensorProto.INT64, plan.count)
-        inputs = [count, self._scalar("loop/true", TensorProto.BOOL, True), *plan.carried]
-        outputs = [*last_values, *plan.collected]
-        main.node.append(
-            helper.make_node("Loop", inputs, outputs, naming.nodes.fresh(main.name), body=body)
-        )
+            count = nodes.constant("count", TensorProto.INT64, [], [plan.count])
+        inputs = [count, nodes.constant("true", TensorProto.BOOL, [], [True]), *plan.carried]
+        nodes.make([*last_values, *plan.collected], "Loop", *inputs, body=self._body)
 
     def _declare(self) -> None:
         """Declare the result's inputs and outputs, and free the sizes that change in the body."""
         plan, part = self._plan, self._part
-        part.feeds.pop(plan.index or "", None)
+        provided = {*plan.empty, *filter(None, [plan.index])}
+        remove_initializers(part.graph, provided)
+        part.feeds = {name: feed for name, feed in part.feeds.items() if name not in provided}
         interface = Interface([part], self._main, self._report, "loop")
         if isinstance(plan.count, str):
-            self._main.input.append(
-                helper.make_tensor_value_info(plan.count, TensorProto.INT64, [])
-            )
+            self._main.input.append(scalar(plan.count, TensorProto.INT64))
         free_changing_sizes(part, plan.carried, self._report)
         steady = steady_symbols(part.graph, plan.carried)
 
@@ -102,48 +108,25 @@ class _Loop:
         # In the body, a size that changes is not the one that the first value has outside.
         interface.dimensions.detach(part, keep=steady.__contains__)
 
-    def _step_number(self) -> ValueInfoProto:
-        number = helper.make_tensor_value_info(
-            self._naming.values.fresh("loop/index"), TensorProto.INT64, []
-        )
+    def _step_number(self, naming: Naming) -> ValueInfoProto:
+        """The body's first input. The step may want it in another shape."""
+        first = GraphProto()
+        nodes = OwnNodes(first, naming, "loop")
+        number = scalar(nodes.fresh("index"), TensorProto.INT64)
         if self._plan.index is not None:
             wanted = self._inputs[self._plan.index]
             if rank := len(types.shape_of(wanted.type) or ()):
-                ones = helper.make_tensor(
-                    self._naming.values.fresh("loop/ones"), TensorProto.INT64, [rank], [1] * rank
-                )
-                self._body.initializer.append(ones)
-                name = self._naming.nodes.fresh("loop/index")
-                self._body.node.insert(
-                    0, helper.make_node("Reshape", [number.name, ones.name], [wanted.name], name)
-                )
+                nodes.make([wanted.name], "Reshape", number.name, nodes.integers(*[1] * rank))
+                bodies.prepend(self._body, first)
             else:
                 number.name = wanted.name
         return number
 
-    def _go_on(self, going: str) -> str:
-        """The value that says whether there is a next step."""
-        if self._plan.until is None:
-            return going
-        done = self._outputs[self._plan.until]
 
-        def add(op_type: str, source: str, **attributes: int) -> str:
-            return bodies.add_node(
-                self._body, self._naming, op_type, [source], f"loop/{op_type}", **attributes
-            )
-
-        not_done = add("Not", done.name)
-        if types.shape_of(done.type) == ():
-            return not_done
-        still_going = add("ReduceSum", add("Cast", not_done, to=TensorProto.FLOAT), keepdims=0)
-        return add("Cast", still_going, to=TensorProto.BOOL)
-
-    def _scalar(self, name: str, element_type: int, value: int) -> str:
-        self._main.initializer.append(
-            helper.make_tensor(self._naming.values.fresh(name), element_type, [], [value])
-        )
-        return self._main.initializer[-1].name
-
-
-def _flag(name: str) -> ValueInfoProto:
-    return helper.make_tensor_value_info(name, TensorProto.BOOL, [])
+def _is_not_done(done: ValueInfoProto, nodes: OwnNodes) -> ValueInfoProto:
+    """Whether any element of `done` is still false."""
+    going = nodes.add("Not", done.name)
+    if types.shape_of(done.type) != ():
+        count = nodes.add("ReduceSum", nodes.add("Cast", going, to=TensorProto.FLOAT), keepdims=0)
+        going = nodes.add("Cast", count, to=TensorProto.BOOL)
+    return scalar(going, TensorProto.BOOL)

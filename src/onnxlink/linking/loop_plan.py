@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from numbers import Integral
 
 from onnx import TensorProto, ValueInfoProto
@@ -12,6 +12,8 @@ from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError, about, suggestion
 from onnxlink.graph import types
 from onnxlink.graph.walk import by_name
+from onnxlink.linking.carries import empty_starts
+from onnxlink.linking.own_nodes import KnownSize
 from onnxlink.linking.wires import End, Feed, Proposal, WireChecker, type_offered
 from onnxlink.storage.skeleton import Skeleton
 
@@ -25,6 +27,7 @@ class LoopPlan:
     until: str | None
     index: str | None
     collected: dict[str, str]  # by the name in the result, the output that is stacked
+    empty: dict[str, list[KnownSize]] = field(default_factory=dict)  # the first sizes, by input
 
 
 def plan_loop(
@@ -34,6 +37,7 @@ def plan_loop(
     until: str | None,
     index: str | None,
     collect: Mapping[str, str],
+    empty: Iterable[str],
 ) -> LoopPlan:
     inputs, outputs = by_name(step.proto.graph.input), by_name(step.proto.graph.output)
     if count is None and until is None:
@@ -45,7 +49,8 @@ def plan_loop(
         given = type_offered(step, outputs[source], wanted)
         wires.append((Feed(End(None, source)), given, End(None, target), wanted))
     WireChecker().check(wires, verb="carry")
-    plan = LoopPlan(carried, _checked_count(count), until, index, dict(collect))
+    starts = empty_starts(step, patterns.select(empty, carried, "carried input"), carried, index)
+    plan = LoopPlan(carried, _checked_count(count), until, index, dict(collect), starts)
     if until is not None:
         type_ = _find(until, outputs, "until", "output").type
         if type_.tensor_type.elem_type != TensorProto.BOOL:
@@ -97,6 +102,8 @@ def _carried(
         with about(f"Cannot {sides}"):
             sources = patterns.captures(source_pattern, outputs, "output of the step")
             targets = patterns.captures(target_pattern, inputs, "input of the step")
+            if () in sources:  # one value may feed a glob
+                sources = dict.fromkeys(targets, sources[()])
             shared = patterns.pair_up(sources, targets, "It")
         for source, target in ((sources[stars], targets[stars]) for stars in shared):
             if carried.setdefault(target, source) != source:

@@ -94,7 +94,7 @@ class WireSizes:
                     feeds = self._parts[end.part or ""].feeds
                     pending += [(feeds[name].source, other) for name, other in cause]
                 elif cause is None:
-                    is_sure &= end.part is None and self._fix_input(end.name, at, size)
+                    is_sure &= end.part is None and self._fix_input(end.name, at, size, target)
                 elif cause != size:
                     raise LinkError(
                         f"Cannot wire {str(source)!r} to {str(target)!r}: axis {at} of "
@@ -110,13 +110,16 @@ class WireSizes:
             return causes[axis] if axis < len(causes) else None
         return types.fixed_sizes(self._types[end]).get(axis)
 
-    def _fix_input(self, name: str, axis: int, size: int) -> bool:
+    def _fix_input(self, name: str, axis: int, size: int, target: End) -> bool:
         """The consumer's own input check is gone, so the result's input declares the size."""
         dimensions = types.dimensions(self._inputs[name])
         if name not in self._fixable or axis >= len(dimensions):
             return False
         dimensions[axis].dim_value = size
-        self._report.notes.append(f"axis {axis} of {name} is fixed at {size}, as a wire requires")
+        note = f"axis {axis} of {name} is fixed at {size}, as {target} requires"
+        if (axis, size) == (0, 1):
+            note += f" (--each {target.part} would take any number of rows)"
+        self._report.notes.append(note)
         self._has_fixed_an_input = True
         return True
 
@@ -126,7 +129,12 @@ class WireSizes:
             f"The wire from {str(source)!r} ({given}) to {str(target)!r} "
             f"({types.describe(wanted)}) may not have {' and '.join(sizes)}. {target.part} alone "
             "would refuse another, but linked it may compute nonsense."
-        )
+        ) + self._offer(target, wanted)
+
+    def _offer(self, target: End, wanted: TypeProto) -> str:
+        if self._as_onnx_compose or types.fixed_sizes(wanted).get(0) != 1:
+            return ""
+        return f" To run it on every row, use --each {target.part} or onnxlink.for_each."
 
     def _follow(self, part: WiredPart) -> None:
         """Work out the sizes that the part passes on, from those that it is given."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from onnx import TensorProto, TypeProto, ValueInfoProto, helper
 
@@ -16,6 +17,7 @@ from onnxlink.linking import bodies
 from onnxlink.linking.assembly import Assembly
 from onnxlink.linking.interface import Interface, separate_weights
 from onnxlink.linking.naming import Naming
+from onnxlink.linking.own_nodes import OwnNodes
 from onnxlink.linking.wires import End, Feed, WiredPart
 from onnxlink.storage.skeleton import Skeleton
 
@@ -156,7 +158,7 @@ def _add_empty(part: WiredPart, name: str, type_: TypeProto, naming: Naming) -> 
     """Let a branch give nothing for an output that only the other one makes."""
     empty = _empty_type(type_)
     inner = types.content(empty)
-    attributes: dict[str, object]
+    attributes: dict[str, Any]
     if inner is None and type_.HasField("tensor_type"):
         op_type, attributes = "Constant", {"value": _empty_tensor("", type_)}
     elif inner is not None and type_.HasField("sequence_type") and inner.HasField("tensor_type"):
@@ -167,5 +169,5 @@ def _add_empty(part: WiredPart, name: str, type_: TypeProto, naming: Naming) -> 
         raise LinkError(
             f"{part.name} has no output {name!r}, and a {types.describe(type_)} cannot be empty."
         )
-    output = bodies.add_node(part.graph, naming, op_type, [], f"{part.name}/{name}", **attributes)
+    output = OwnNodes(part.graph, naming, "").add(op_type, name=f"{part.name}/{name}", **attributes)
     return helper.make_value_info(output, empty)

@@ -54,6 +54,7 @@ class WiredPart:
     skeleton: Skeleton
     feeds: dict[str, Feed] = field(default_factory=dict)  # by input
     taps: dict[str, TypeProto] = field(default_factory=dict)  # the inner values that are read
+    is_glue: bool = False  # it has no say in the result's versions
 
     @classmethod
     def on_its_own(cls, name: str, skeleton: Skeleton) -> WiredPart:
@@ -72,7 +73,7 @@ class WiredPart:
         set_ir_version(model, max(model.ir_version, FIRST_IR_WITH_CONSTANT_INITIALIZERS))
         for name, type_ in self.taps.items():
             model.graph.output.add(name=name, type=type_)
-        return WiredPart(self.name, skeleton, dict(self.feeds))
+        return WiredPart(self.name, skeleton, dict(self.feeds), is_glue=self.is_glue)
 
 
 def followed_back(feed: Feed, parts: Mapping[str, WiredPart]) -> Feed:
@@ -86,8 +87,9 @@ def followed_back(feed: Feed, parts: Mapping[str, WiredPart]) -> Feed:
 class WireChecker:
     """Checks each wire against its source, and against the wires made from that source before."""
 
-    def __init__(self, cast_advice: Callable[[End, TypeProto], str] | None = None) -> None:
-        self._cast_advice = cast_advice or (lambda *_: _ADD_A_CAST)
+    def __init__(self, advise: Callable[[Proposal], str] | None = None) -> None:
+        """`advise` says how to mend a wire whose types do not fit."""
+        self._advise = advise
         # For each source: its first reader, and the type that suits all its readers.
         self._read: dict[End, tuple[End, TypeProto]] = {}
 
@@ -104,15 +106,13 @@ class WireChecker:
         """Accept all the wires or none."""
         read = ChainMap({}, self._read)
         for feed, given, target, wanted in wires:
-            source, advice = feed.source, self._cast_advice(target, wanted)
+            source = feed.source
             if given is not None:
-                require_fit(source, feed.type_from(given), target, wanted, verb, advice)
+                self._require_fit(source, (feed, given, target, wanted), verb)
             if source in read:
                 first, known = read[source]
                 if given is None:
-                    require_fit(
-                        first, feed.type_from(known), target, wanted, "tie the input", advice
-                    )
+                    self._require_fit(first, (feed, known, target, wanted), "tie the input")
                 elif problem := types.shape_conflict(known, wanted):
                     raise LinkError(
                         f"{str(source)!r} cannot be both {types.describe(known)} for {first} and "
@@ -126,6 +126,15 @@ class WireChecker:
             types.narrow(known, types.with_element(wanted, element) if element else wanted)
             read[source] = first, known
         self._read.update(read.maps[0])
+
+    def _require_fit(self, source: End, wire: Proposal, verb: str) -> None:
+        feed, given, target, wanted = wire
+        given = feed.type_from(given or wanted)
+        try:
+            require_fit(source, given, target, wanted, verb, "" if self._advise else _ADD_A_CAST)
+        except LinkError as error:
+            advice = self._advise((feed, given, target, wanted)) if self._advise else ""
+            raise LinkError(f"{str(error).rstrip()} {advice}".rstrip()) from None
 
 
 def type_offered(skeleton: Skeleton, output: ValueInfoProto, wanted: TypeProto) -> TypeProto:
@@ -157,9 +166,3 @@ def require_fit(
             f"Cannot {verb} {str(source)!r} ({types.describe(source_type)}) to {str(target)!r} "
             f"({types.describe(target_type)}): {problem}.{advice}"
         )
-
-
-def how_to_cast(target: End, target_type: TypeProto) -> str:
-    element = types.element_name(target_type.tensor_type.elem_type)
-    spelt = {"float": "float32", "double": "float64"}.get(element, element)
-    return f"To convert it, use value.cast({spelt!r}) or --cast {target}."

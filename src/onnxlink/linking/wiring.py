@@ -12,10 +12,13 @@ from onnxlink._errors import LinkError, suggestion
 from onnxlink._report import Rename, Report
 from onnxlink._stack import lazy
 from onnxlink.analysis.facts import Context, Facts
+from onnxlink.analysis.sizes import OutputSizes
 from onnxlink.graph import types
+from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import by_name, defined_names, initializer_names
+from onnxlink.linking.advice import how_to_mend
 from onnxlink.linking.outputs import final_names
 from onnxlink.linking.wires import (
     End,
@@ -24,7 +27,6 @@ from onnxlink.linking.wires import (
     WireChecker,
     WiredPart,
     followed_back,
-    how_to_cast,
     type_offered,
 )
 from onnxlink.storage.skeleton import Skeleton
@@ -39,7 +41,7 @@ class Wiring:
     def __init__(self) -> None:
         self.parts: dict[str, WiredPart] = {}
         self._values: dict[str, _Values] = {}
-        self._checker = WireChecker(how_to_cast)
+        self._checker = WireChecker(self._advice)
         self._input_names = Names()
         self._renamed: list[Rename] = []
 
@@ -58,6 +60,15 @@ class Wiring:
         else:
             type_ = self._values[source.part].declaration(source.name).type
         return None if type_ is None else feed.type_from(type_)
+
+    def borne_out_type_of(self, feed: Feed) -> TypeProto | None:
+        """The same without stale claims, which takes inference."""
+        source = feed.source
+        if source.part is None:
+            return self.type_of(feed)
+        value = copy_of(self._values[source.part].declaration(source.name))
+        self._values[source.part].sizes.correct(value)
+        return feed.type_from(value.type)
 
     def resolve(
         self, part: str, inputs: Collection[str], bindings: Iterable[tuple[str, Feed]]
@@ -145,10 +156,22 @@ class Wiring:
         return list(parts.values()), final_names(chosen, is_other_input, report)
 
     def _paired(self, given: Feed, targets: dict[Stars, str], target: str) -> dict[Stars, Feed]:
-        sources = self.matches(given)
+        sources, source = self.matches(given), given.source
+        sides = f"The wire from {str(source)!r} to {target!r}"
+        if source.part is None and "*" in source.name and () not in targets:
+            if source.name.count("*") != len(next(iter(targets))):
+                raise LinkError(f"{sides} must have the same number of * on both sides.")
+            names = {stars: patterns.filled(source.name, stars) for stars in targets}
+            return {stars: Feed(End(None, name), given.casts) for stars, name in names.items()}
+        if () in sources:  # one value may feed a glob
+            return dict.fromkeys(targets, sources[()])
         names = {stars: str(feed.source) for stars, feed in sources.items()}
-        sides = f"The wire from {str(given.source)!r} to {target!r}"
         return {stars: sources[stars] for stars in patterns.pair_up(names, targets, sides)}
+
+    def _advice(self, wire: Proposal) -> str:
+        feed, given, target, wanted = wire
+        producer = self.parts.get(feed.source.part or "")
+        return how_to_mend(producer, feed.source.name, given or wanted, target, wanted)
 
     def _proposal(self, feed: Feed, target: End, wanted: TypeProto) -> Proposal:
         source = feed.source
@@ -198,6 +221,10 @@ class _Values:
     def _feed(self, name: str) -> Feed:
         is_input = name in self._part.feeds and name not in self.outputs
         return self._part.feeds[name] if is_input else Feed(End(self._part.name, name))
+
+    @lazy
+    def sizes(self) -> OutputSizes:
+        return OutputSizes(self._part.skeleton)
 
     @lazy
     def _inner_names(self) -> dict[str, None]:

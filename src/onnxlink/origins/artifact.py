@@ -56,12 +56,15 @@ class Artifact:
         return self.origin.picture(self)
 
     def add_box(self, diagram: Diagram, title: str, *notes: str) -> int:
-        """Draw the model as one part."""
+        """Draw the model as one part, which opens up if it has parts of its own."""
         model = self.skeleton.proto
         facts = [self.origin.kind or counted(node_count(model), "node")]
         facts += [f"opset {v}" for domain, v in versions_of(model).items() if not domain]
         facts += map(readable_size, filter(None, [self.skeleton.weight_bytes()]))
-        return diagram.box("part", title, ", ".join(facts), *notes)
+        box = diagram.box("part", title, ", ".join(facts), *notes)
+        if any(self.origin.sources):
+            diagram.insides[box] = self.picture
+        return box
 
     def add_ends(
         self,

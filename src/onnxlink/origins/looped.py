@@ -32,6 +32,9 @@ class Looped(Origin):
         plan, state = self.plan, with_defaults(result, feeds)
         count = int(state.pop(plan.count)) if isinstance(plan.count, str) else plan.count
         inputs, outputs = by_name(self.step.graph.input), by_name(self.step.graph.output)
+        for name, sizes in plan.empty.items():
+            shape = [s if isinstance(s, int) else np.shape(state[s[0]])[s[1]] for s in sizes]
+            state[name] = np.zeros(shape, empty_value(inputs[name].type).dtype)
         steps: list[Values] = []
         while count is None or len(steps) < count:
             if count is None and len(steps) == _MOST_STEPS:

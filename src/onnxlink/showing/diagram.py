@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -22,6 +22,8 @@ class Diagram:
 
     boxes: list[tuple[Kind, list[str]]] = field(default_factory=list)
     arrows: dict[tuple[int, int], list[str]] = field(default_factory=dict)
+    # The pictures of parts that are links themselves, made only if they are to be drawn.
+    insides: dict[int, Callable[[], Diagram]] = field(default_factory=dict)
 
     def box(self, kind: Kind, *lines: str) -> int:
         self.boxes.append((kind, list(lines)))

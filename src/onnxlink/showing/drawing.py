@@ -9,7 +9,8 @@ from pathlib import Path
 
 from onnxlink._errors import LinkError
 from onnxlink._text import printable
-from onnxlink.showing.diagram import Diagram, shortened
+from onnxlink.showing.diagram import Diagram
+from onnxlink.showing.nesting import Box, opened
 
 _LONGEST_LINE = 120
 _COLOURS = {
@@ -39,7 +40,7 @@ def for_notebook(diagram: Diagram) -> dict[str, str]:
 
 
 def _lines(lines: list[str]) -> list[str]:
-    texts = [printable(line) for line in shortened(lines)]
+    texts = [printable(line) for line in lines]
     return [t if len(t) <= _LONGEST_LINE else f"{t[: _LONGEST_LINE - 1]}…" for t in texts]
 
 
@@ -47,12 +48,20 @@ def mermaid(diagram: Diagram) -> str:
     def label(lines: list[str]) -> str:
         return '"' + "<br>".join(map(_mermaid_text, _lines(lines))) + '"'
 
-    rows = ["flowchart TD"]
-    for number, (kind, lines) in enumerate(diagram.boxes):
-        shape = f"[{label(lines)}]" if kind == "part" else f"({label(lines)})"
-        rows.append(f"  n{number}{shape}:::{kind}")
-    for (start, end), lines in diagram.arrows.items():
-        rows.append(f"  n{start} -->{f'|{label(lines)}|' if lines else ''} n{end}")
+    def draw(box: Box, indent: str) -> list[str]:
+        if box.inside:
+            inside = [row for inner in box.inside for row in draw(inner, f"{indent}  ")]
+            # Mermaid keeps room for one line in the title of a frame.
+            title = label([", ".join(box.lines[:2])])
+            more = [f"{indent}  {box.name}_note>{label(box.lines[2:])}]"] if box.lines[2:] else []
+            return [f"{indent}subgraph {box.name}[{title}]", *more, *inside, f"{indent}end"]
+        shape = f"[{label(box.lines)}]" if box.kind == "part" else f"({label(box.lines)})"
+        return [f"{indent}{box.name}{shape}:::{box.kind}"]
+
+    boxes, arrows = opened(diagram)
+    rows = ["flowchart TD", *(row for box in boxes for row in draw(box, "  "))]
+    for start, end, lines in arrows:
+        rows.append(f"  {start.name} -->{f'|{label(lines)}|' if lines else ''} {end.name}")
     rows += [
         f"  classDef {kind} fill:{fill},stroke:{line},color:#000"
         for kind, (fill, line) in _COLOURS.items()
@@ -84,22 +93,32 @@ def dot(diagram: Diagram) -> str:
             texts[0] = f"<B>{texts[0]}</B>"
         return f"<{'<BR/>'.join(texts)}>"
 
+    def draw(box: Box, indent: str) -> list[str]:
+        fill, line = _COLOURS[box.kind]
+        text = label(box.lines, has_title=box.kind == "part")
+        if box.inside:
+            inside = [row for inner in box.inside for row in draw(inner, f"{indent}  ")]
+            frame = f'graph [label={text}, labeljust=l, style=dashed, color="{line}"];'
+            return [f"{indent}subgraph cluster_{box.name} {{ {frame}", *inside, f"{indent}}}"]
+        style = "filled" if box.kind == "part" else "filled,rounded"
+        look = f'style="{style}", fillcolor="{fill}", color="{line}"'
+        return [f"{indent}{box.name} [label={text}, {look}];"]
+
+    boxes, arrows = opened(diagram)
     rows = [
         "digraph pipeline {",
-        '  graph [ranksep=0.45, nodesep=0.4, pad=0.2, bgcolor="white"];',
+        '  graph [ranksep=0.45, nodesep=0.4, pad=0.2, bgcolor="white", compound=true];',
+        '  graph [fontname="Helvetica", fontsize=11];',
         '  node [shape=box, fontname="Helvetica", fontsize=11, margin="0.2,0.08"];',
         '  edge [fontname="Helvetica", fontsize=10, color="#666666"];',
+        *(row for box in boxes for row in draw(box, "  ")),
     ]
-    for number, (kind, lines) in enumerate(diagram.boxes):
-        fill, line = _COLOURS[kind]
-        style = "filled" if kind == "part" else "filled,rounded"
-        text = label(lines, has_title=kind == "part")
-        rows.append(
-            f'  n{number} [label={text}, style="{style}", fillcolor="{fill}", color="{line}"];'
-        )
-    for (start, end), lines in diagram.arrows.items():
-        padded = [f"  {line}  " for line in lines]
-        rows.append(f"  n{start} -> n{end}{f' [label={label(padded)}]' if lines else ''};")
+    for start, end, lines in arrows:
+        options = [f"label={label([f'  {line}  ' for line in lines])}"] if lines else []
+        options += [f"ltail=cluster_{start.name}"] if start.inside else []
+        options += [f"lhead=cluster_{end.name}"] if end.inside else []
+        ends = f"{start.leaf(-1).name} -> {end.leaf(0).name}"
+        rows.append(f"  {ends} [{', '.join(options)}];" if options else f"  {ends};")
     return "\n".join([*rows, "}"]) + "\n"
 
 

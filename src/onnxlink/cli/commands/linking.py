@@ -12,28 +12,44 @@ import onnxlink
 from onnxlink.cli import options, terminal
 from onnxlink.cli.options import with_delivery
 from onnxlink.cli.running import run
-from onnxlink.cli.settings import Delivery
+from onnxlink.cli.settings import Choices, Delivery
+from onnxlink.cli.sources import is_recipe, model_of
 
 if TYPE_CHECKING:
     from onnxlink.api.model import Model
 
-Models = Annotated[list[str], Argument(metavar="[NAME=]MODEL...", help="The parts.")]
+Models = Annotated[
+    list[str], Argument(metavar="[NAME=]MODEL...", help="The parts: files, recipes or op:NAME.")
+]
+Wire = Annotated[
+    list[str] | None, Option(metavar="PART.OUT=PART.IN", help="A wire. Both sides may have a *.")
+]
+Each = Annotated[
+    list[str] | None, Option(metavar="PART", help="Run this part on every row of its inputs.")
+]
+MergeCommon = Annotated[
+    bool | None, Option("--merge-common", help="Compute once what several parts compute alike.")
+]
 
 
 @with_delivery
 def chain(
     delivery: Delivery,
     models: Models,
+    wire: Wire = None,
     share: options.Share = None,
     input_: options.Input = None,
     output: options.Output = None,
     cast: options.Cast = None,
+    each: Each = None,
     opset: options.Opset = None,
     dedupe: options.Dedupe = None,
+    merge_common: MergeCommon = None,
 ) -> None:
     """Link models in a row, finding the wires by name or else by type."""
-    wiring = {"share": share, "inputs": input_, "casts": cast}
-    run(delivery, lambda: _link(models, wiring, output, opset, dedupe, is_chain=True))
+    wiring = {"wires": wire, "share": share, "inputs": input_, "casts": cast, "each": each}
+    choices = Choices(output or None, opset, dedupe, merge_common)
+    run(delivery, lambda: _link(models, wiring, choices, is_chain=True))
 
 
 @with_delivery
@@ -42,31 +58,32 @@ def link(
     models: Annotated[
         list[str], Argument(metavar="[NAME=]MODEL... | RECIPE.toml", help="The parts, or a recipe.")
     ],
-    wire: Annotated[
-        list[str] | None,
-        Option(metavar="PART.OUT=PART.IN", help="A wire. Both sides may have a *."),
-    ] = None,
+    wire: Wire = None,
     share: options.Share = None,
     input_: options.Input = None,
     output: options.Output = None,
     cast: options.Cast = None,
+    each: Each = None,
     opset: options.Opset = None,
     dedupe: options.Dedupe = None,
+    merge_common: MergeCommon = None,
 ) -> None:
     """Link models by the wires given, or as a recipe says."""
-    wiring = {"wires": wire, "share": share, "inputs": input_, "casts": cast}
-    if not any(model.lower().endswith(".toml") for model in models):
-        run(delivery, lambda: _link(models, wiring, output, opset, dedupe, is_chain=False))
+    wiring = {"wires": wire, "share": share, "inputs": input_, "casts": cast, "each": each}
+    choices = Choices(output or None, opset, dedupe, merge_common)
+    name, path = _split_model(models[0])
+    if len(models) > 1 or name is not None or not is_recipe(path):
+        run(delivery, lambda: _link(models, wiring, choices, is_chain=False))
         return
-    if len(models) > 1 or output or any(wiring.values()):
+    if any(wiring.values()):
         raise typer.BadParameter(
-            "a recipe has its own parts, wires and outputs. Add to them there."
+            "a recipe has its own parts and wires. Add to them there, or make it a part: NAME=FILE."
         )
     with terminal.plain_errors():
         from onnxlink.cli.recipe import Recipe
 
-        recipe = Recipe(Path(models[0]))
-    run(delivery.over(recipe.delivery), lambda: recipe.build(opset, dedupe))
+        recipe = Recipe(Path(path))
+    run(delivery.over(recipe.delivery), lambda: recipe.build(choices))
 
 
 @with_delivery
@@ -90,8 +107,8 @@ def switch(
         delivery,
         lambda: onnxlink.switch(
             condition,
-            then=then,
-            otherwise=otherwise,
+            then=model_of(then),
+            otherwise=model_of(otherwise),
             optional=optional or (),
             opset=opset,
             dedupe=dedupe is not False,
@@ -100,20 +117,15 @@ def switch(
 
 
 def _link(
-    models: list[str],
-    wiring: dict[str, list[str] | None],
-    outputs: list[str] | None,
-    opset: int | None,
-    dedupe: bool | None,
-    *,
-    is_chain: bool,
+    models: list[str], wiring: dict[str, list[str] | None], choices: Choices, *, is_chain: bool
 ) -> Model:
     from onnxlink.api.blueprint import Blueprint, name_parts
-    from onnxlink.api.model import artifact_of
+    from onnxlink.api.model import part_of
+    from onnxlink.cli.recipe import built
 
-    parts = name_parts([(name, artifact_of(path)) for name, path in map(_split_model, models)])
-    blueprint = Blueprint(parts, is_chain, **{key: items or [] for key, items in wiring.items()})
-    return blueprint.wired().build(outputs or None, opset=opset, dedupe=dedupe is not False)
+    named = [(name, part_of(model_of(path))) for name, path in map(_split_model, models)]
+    strings = {key: items or [] for key, items in wiring.items()}
+    return built(Blueprint(name_parts(named), is_chain, **strings), choices)
 
 
 def _split_model(text: str) -> tuple[str | None, str]:

@@ -11,6 +11,7 @@ from onnxlink.cli import options
 from onnxlink.cli.options import with_delivery
 from onnxlink.cli.running import run
 from onnxlink.cli.settings import Delivery
+from onnxlink.cli.sources import model_of
 
 
 @with_delivery
@@ -34,7 +35,7 @@ def inline(
     run(
         delivery,
         lambda: onnxlink.inline(
-            source,
+            model_of(source),
             only=only or (),
             keep=keep or (),
             expand=expand or (),
@@ -53,4 +54,4 @@ def convert(
 ) -> None:
     """Move a model to another opset, exactly or not at all. With none, just write it again."""
     asked = {domain: v for domain, v in (("", opset), ("ai.onnx.ml", ml_opset)) if v is not None}
-    run(delivery, lambda: onnxlink.convert(source, asked))
+    run(delivery, lambda: onnxlink.convert(model_of(source), asked))

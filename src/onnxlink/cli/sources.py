@@ -1,0 +1,23 @@
+"""What may stand where a command takes a model: a file, a recipe or an operator."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxlink.api.model import Model
+
+
+def is_recipe(path: str | Path) -> bool:
+    return Path(path).suffix.lower() == ".toml"
+
+
+def model_of(argument: str | Path) -> Model:
+    from onnxlink.api.model import Model, load
+    from onnxlink.cli.recipe import Recipe
+    from onnxlink.glue.operators import is_spelled_operator, spelled_operator
+
+    if is_spelled_operator(str(argument)) and not Path(argument).exists():
+        return Model(spelled_operator(str(argument)))
+    return Recipe(Path(argument)).build() if is_recipe(argument) else load(argument)
