@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from onnx import FunctionProto, GraphProto
 
 from onnxlink._report import Rename, Report
-from onnxlink.analysis.equality import are_equal
+from onnxlink.analysis.equality import equal_groups
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name, function_id
+from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import set_versions, versions_of
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import all_nodes, tensors
@@ -25,7 +26,8 @@ def gather_functions(parts: Sequence[WiredPart], whole: Skeleton, report: Report
     # A function must not take the place of another part's custom operator.
     operators = {id_ for calls in graphs for id_ in calls.operators()}
     names = Names(id_[1] for id_ in operators.union(*(calls.functions for calls in graphs)))
-    known: dict[FunctionId, list[FunctionProto]] = {}
+    contents = _weight_contents(graphs, whole)
+    known: dict[FunctionId, dict[Hashable, str]] = {}  # the name that each different body has
     for part, calls in zip(parts, graphs, strict=True):
         new_names: dict[FunctionId, str] = {}
         gained = set()
@@ -33,19 +35,18 @@ def gather_functions(parts: Sequence[WiredPart], whole: Skeleton, report: Report
         for id_ in calls.callees_first:
             function = calls.functions[id_]
             _redirect(function, new_names)
-            rivals = known.setdefault(id_, [])
-            twin = next((rival for rival in rivals if _are_same(function, rival, whole)), None)
-            if twin is None:
+            rivals, body = known.setdefault(id_, {}), _fingerprint(function, contents)
+            if body not in rivals:
                 if rivals or id_ in operators:
                     function.name = names.fresh(f"{part.name}_{function.name}")
                     new = display_name(function_id(function))
                     report.renamed.append(
                         Rename("function", f"{display_name(id_)} of {part.name}", new)
                     )
-                rivals.append(twin := function)
+                rivals[body] = function.name
                 gained.add(id_)
-            if twin.name != id_[1]:
-                new_names[id_] = twin.name
+            if rivals[body] != id_[1]:
+                new_names[id_] = rivals[body]
         _redirect(part.graph, new_names)
         whole.proto.functions.extend(f for id_, f in calls.functions.items() if id_ in gained)
 
@@ -55,17 +56,23 @@ def _redirect(owner: FunctionProto | GraphProto, new_names: dict[FunctionId, str
         node.op_type = new_names.get(callee_id(node), node.op_type)
 
 
-def _are_same(first: FunctionProto, second: FunctionProto, whole: Skeleton) -> bool:
-    copies, stubs = [], []
-    for function in (first, second):
-        copy = FunctionProto()
-        copy.CopyFrom(function)
-        copy.name = ""
-        set_versions(copy, dict(sorted(versions_of(copy).items())))
-        for tensor in tensors(copy):
-            if stub_key(tensor):
-                del tensor.external_data[:]
-        copies.append(copy)
-        stubs.append([stub for stub, _ in whole.stubs(function)])
-    pairs = zip(*stubs, strict=True)
-    return copies[0] == copies[1] and all(are_equal(pair, whole) for pair in pairs)
+def _weight_contents(graphs: Sequence[CallGraph], whole: Skeleton) -> dict[str | None, int]:
+    """By stub key, a number that equal weights inside the functions share."""
+    functions = [function for calls in graphs for function in calls.functions.values()]
+    stubs = [stub for function in functions for stub, _ in whole.stubs(function)]
+    numbers = {stub_key(stub): position for position, stub in enumerate(stubs)}
+    for group in equal_groups(stubs, whole):
+        numbers.update((stub_key(stubs[position]), group[0]) for position in group)
+    return numbers
+
+
+def _fingerprint(function: FunctionProto, contents: dict[str | None, int]) -> Hashable:
+    copy = copy_of(function)
+    copy.name = ""
+    set_versions(copy, dict(sorted(versions_of(copy).items())))
+    weights = []
+    for tensor in tensors(copy):
+        if key := stub_key(tensor):
+            weights.append(contents[key])
+            del tensor.external_data[:]
+    return copy.SerializeToString(deterministic=True), tuple(weights)
