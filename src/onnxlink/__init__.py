@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from onnxlink import compose, inliner
+    from onnxlink import compose, inliner, version_converter
     from onnxlink._errors import InvalidModelError, LinkError, LinkWarning, VerificationError
     from onnxlink.api.chain import chain
     from onnxlink.api.control import for_each, loop, switch
@@ -43,6 +43,7 @@ __all__ = [
     "parse",
     "switch",
     "verify",
+    "version_converter",
 ]
 
 # Names are imported on first use, so that `onnxlink --help` does not wait for onnx.
@@ -62,7 +63,7 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("compose", "inliner"):
+        if name in ("compose", "inliner", "version_converter"):
             return import_module(f"onnxlink.{name}")
         for home, names in _HOMES.items():
             if name in names:

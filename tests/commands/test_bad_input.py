@@ -185,3 +185,12 @@ def test_the_closest_name_is_found_among_thousands():
         "Did you mean '/model/layers.87/block/op_4351_output_0'"
     )
     assert suggestion("lgoits", names) == "Did you mean 'logits'?"
+
+
+def test_switches_that_nest_too_deep_are_refused_for_that():
+    def nest(inner):
+        for level in range(40):
+            inner = onnxlink.switch(f"c{level}", then=unary("Neg"), otherwise=inner)
+
+    with refused("nest deeper"):
+        nest(unary("Neg"))

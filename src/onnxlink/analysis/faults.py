@@ -22,6 +22,7 @@ from onnxlink.analysis.facts import Context
 from onnxlink.graph.index import Index
 from onnxlink.graph.types import forget_declared_unknowns, shape_conflict
 from onnxlink.graph.walk import all_graphs, by_name, declarations, model_nodes
+from onnxlink.storage.damage import require_readable_depth
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import VALUE_FIELDS, stub_key
 
@@ -31,6 +32,7 @@ _NO_RANK = "Field 'shape' of 'type' is required but missing"
 def check(result: Skeleton) -> None:
     """Raise for any fault that onnx's basic checker finds."""
     if structure_error(result.proto) and (message := structure_error(_checkable(result))):
+        require_readable_depth(result.proto)
         raise InvalidModelError(f"The result is not a valid model: {one_line(message)}")
 
 
@@ -43,6 +45,7 @@ def check_against(
     """
     if not first_error(result.proto) or not first_error(model := _checkable(result)):
         return
+    require_readable_depth(result.proto)
     faults = diagnose(model)
     new = _new_faults(faults, model, list(sources))
     for fault in new:

@@ -47,8 +47,8 @@ class Builder:
         outputs: int | None = None,
     ) -> None:
         """Glue takes its types here. `outputs` is the number that an operator is to have."""
-        constants, was_glue = constants or {}, is_glue(artifact)
-        if was_glue:
+        constants = constants or {}
+        if is_glue(artifact):
             unbound = {input_: Feed(End(None, input_)) for input_ in untyped_inputs(artifact)}
             sources = dict(feeds) if has_open_ports(artifact) else unbound | dict(feeds)
             fed = {input_: self._type_for_glue(feed) for input_, feed in sources.items()}
@@ -60,7 +60,7 @@ class Builder:
                 advice = [behind_zipmap(parts[end.part or ""], end.name) for end in ends]
                 raise LinkError(" ".join([str(error), *filter(None, advice)])) from None
         artifact = with_constants(artifact, name, constants)
-        self.wiring.add(name, artifact.skeleton, feeds).is_glue = was_glue
+        self.wiring.add(name, artifact.skeleton, feeds).is_glue = is_glue(artifact)
         self.artifacts[name] = artifact
 
     def _type_for_glue(self, feed: Feed) -> TypeProto | None:

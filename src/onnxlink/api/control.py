@@ -9,6 +9,7 @@ from onnxlink._patterns import as_list, select
 from onnxlink._report import Report
 from onnxlink.api.finishing import finished_link
 from onnxlink.api.model import Model, Source, artifact_of, label_of
+from onnxlink.glue.fitting import is_glue
 from onnxlink.linking.for_each import inputs_with_rows, link_for_each
 from onnxlink.linking.loop import link_loop
 from onnxlink.linking.loop_plan import plan_loop
@@ -38,6 +39,8 @@ def switch(
     """
     branches = {"then": artifact_of(then), "otherwise": artifact_of(otherwise)}
     parts = [WiredPart.on_its_own(name, branch.skeleton) for name, branch in branches.items()]
+    for part in parts:
+        part.is_glue = is_glue(branches[part.name])
     inputs = dict.fromkeys(name for part in parts for name in part.feeds)
     empty = select(optional, inputs, "input")
     report = Report()

@@ -9,6 +9,7 @@ from onnxlink._report import Report
 from onnxlink.analysis.faults import check_against
 from onnxlink.api.model import Model
 from onnxlink.api.verification import verify
+from onnxlink.glue.fitting import is_glue
 from onnxlink.linking.identity import pass_on_identity
 from onnxlink.origins.artifact import Artifact
 from onnxlink.passes.dedupe import store_once
@@ -29,11 +30,12 @@ def finished(artifact: Artifact, report: Report, *, verified: bool) -> Model:
 def finished_link(artifact: Artifact, report: Report, *, dedupe: bool, verified: bool) -> Model:
     skeleton = artifact.skeleton
     sources = [source.skeleton for source in artifact.origin.sources.values()]
+    deciding = [part.skeleton for part in artifact.origin.sources.values() if not is_glue(part)]
     models = {name or "": source.skeleton.proto for name, source in artifact.origin.sources.items()}
     pass_on_identity(skeleton.proto, models)
     # A part that was dropped whole still owns its files.
     skeleton.files = list(dict.fromkeys(file for source in sources for file in source.files))
-    report.add(settle_link(skeleton, sources))
+    report.add(settle_link(skeleton, deciding or sources))
     report.add(loosen(skeleton))
     if dedupe:
         report.add(store_once(skeleton))

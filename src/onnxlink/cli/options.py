@@ -59,6 +59,14 @@ def _delivery(
         str | None,
         Option("--out", "-o", metavar="OUT", help="The file to write.", rich_help_panel=_WRITING),
     ] = None,
+    ir_version: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="The IR version of the result. Default: what its opset and features need.",
+            rich_help_panel=_WRITING,
+        ),
+    ] = None,
     external_data: Annotated[
         bool | None,
         Option(
@@ -145,6 +153,7 @@ def _delivery(
     return Delivery(
         out=None if out is None else Path(out),
         is_out_a_folder=out is not None and names_a_folder(out),
+        ir_version=ir_version,
         external_data=external_data,
         data_file=data_file,
         max_data_bytes=max_data_size,

@@ -23,7 +23,7 @@ FORMAT = 1
 _KINDS = ("parts", "switch", "loop", "for_each")
 _ANY_LEVEL = ("opset", "dedupe", "merge_common", "outputs")
 _DATA_FILES = ("data_file", "max_data_size")
-_TOP_LEVEL = ("format", "out", "external_data", *_DATA_FILES, "diagram", "verify")
+_TOP_LEVEL = ("format", "out", "ir_version", "external_data", *_DATA_FILES, "diagram", "verify")
 _PIPELINE = ("chain", "wires", "inputs", "share", "casts", "each")
 _SWITCH = ("condition", "then", "otherwise", "optional")
 _LOOP = ("step", "carry", "count", "until", "index", "collect", "empty")
@@ -60,6 +60,7 @@ class Recipe:
         return Delivery(
             recipe=self._path,
             out=table.path("out"),
+            ir_version=table.get("ir_version", int),
             external_data=table.get("external_data", bool),
             data_file=table.get("data_file", str),
             max_data_bytes=table.size("max_data_size"),

@@ -32,6 +32,7 @@ class Delivery:
     dry_run: bool = False
     json: bool = False
     quiet: bool = False
+    ir_version: int | None = None
     data_file: str | None = None
     max_data_bytes: int | None = None
     is_out_a_folder: bool = False  # it was typed with a slash at the end

@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 
 from onnxlink._errors import LinkError
 from onnxlink.analysis import schemas
-from onnxlink.glue.fitting import Fed, fitted, has_open_ports, untyped_inputs
+from onnxlink.glue.fitting import Fed, fitted, has_open_ports, is_glue, untyped_inputs
 from onnxlink.glue.ports import set_operator_ports
 from onnxlink.graph import types
 from onnxlink.graph.edit import remove_initializers, remove_inputs
@@ -68,4 +68,5 @@ def with_constants(artifact: Artifact, name: str, values: Mapping[str, TensorPro
     borrowed = Skeleton.borrowing(constants)
     graph.initializer.extend(borrowed.proto.graph.initializer)
     skeleton.take_weights_of(borrowed)
-    return replace(artifact, skeleton=skeleton, origin=Bound(artifact, dict(values)))
+    origin = artifact.origin if is_glue(artifact) else Bound(artifact, dict(values))
+    return replace(artifact, skeleton=skeleton, origin=origin)

@@ -73,12 +73,12 @@ class _Reconciler:
                 f"The parts use different versions of the custom domain {domain!r}: {found}. "
                 "Export them with the same one."
             )
-        biggest = _biggest(users) if len(versions) > 1 else users[0]
+        biggest = _biggest(users) if len(versions) > 1 or users[0].is_glue else users[0]
         preferred = max(own[biggest.name], floor)
-        if not domain and preferred > NEWEST_LOADED and _biggest(self._parts).name not in own:
-            # Glue with onnx.helper's defaults, beside a classical model that has no say here.
-            biggest = _biggest(self._parts)
-            imported = versions_of(biggest.skeleton.proto).get("", 0)
+        is_glue = biggest.is_glue or preferred > NEWEST_LOADED  # as with onnx.helper's defaults
+        if not domain and is_glue and (main := _biggest(self._parts)).name not in own:
+            # A classical model uses no default operator, and still decides by what it imports.
+            biggest, imported = main, versions_of(main.skeleton.proto).get("", 0)
             preferred = max(imported, ANY_DEFAULT_OPSET, floor)
         span = convertible(domain) if domain in steps.JUDGED else versions
         # Going below every part's own version is the last resort.
@@ -142,7 +142,7 @@ def _used_versions(skeleton: Skeleton) -> Versions:
 
 
 def _biggest(parts: Sequence[WiredPart]) -> WiredPart:
-    return max(parts, key=lambda part: rough_size(part.skeleton))
+    return max(parts, key=lambda part: (not part.is_glue, rough_size(part.skeleton)))
 
 
 def _gaps(attempt: Attempt) -> list[str]:
