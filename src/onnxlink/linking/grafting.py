@@ -1,0 +1,181 @@
+"""Putting a part inside a model that keeps its own names, opsets and descriptions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx import GraphProto, ModelProto, NodeProto, helper
+
+from onnxlink._errors import LinkError
+from onnxlink._report import Report
+from onnxlink.analysis import schemas
+from onnxlink.graph.binding import Body
+from onnxlink.graph.calls import CallGraph
+from onnxlink.graph.edit import move_initializers, remove_inputs, remove_where
+from onnxlink.graph.imports import (
+    ANY_DEFAULT_OPSET,
+    FIRST_IR_WITH_CONSTANT_INITIALIZERS,
+    Versions,
+    respell_default_domain,
+    set_ir_version,
+    set_versions,
+    versions_of,
+)
+from onnxlink.graph.names import Labels, Names
+from onnxlink.graph.types import symbolic_dimensions
+from onnxlink.graph.walk import all_graphs, initializer_names, owners
+from onnxlink.linking.functions import gather_functions
+from onnxlink.linking.wires import WiredPart
+from onnxlink.opsets.refusal import ConversionError, opset_name
+from onnxlink.opsets.target import operator_versions
+from onnxlink.passes.convert import convert
+from onnxlink.storage.skeleton import Skeleton
+
+_FIRST_IR_WITH_FUNCTIONS, _FIRST_IR_WITH_OVERLOADS = 8, 10
+
+
+class Host:
+    """A model that takes in parts. It gains their imports, functions and weights, in place."""
+
+    def __init__(self, skeleton: Skeleton, report: Report) -> None:
+        self._skeleton, self._report = skeleton, report
+        respell_default_domain(skeleton.proto)
+        self._labels = Labels(*owners(skeleton.proto))
+
+    def take(self, name: str, source: Skeleton) -> Graft:
+        """Bring a copy of a part to the host's opsets. It can then be placed many times."""
+        part = WiredPart(name, source).working_copy()
+        respell_default_domain(part.skeleton.proto)
+        self._share_opsets(part)
+        self._skeleton.take_weights_of(part.skeleton)
+        self._take_functions(part)
+        model = self._skeleton.proto
+        set_ir_version(model, max(model.ir_version, _ir_version_for(part.skeleton.proto)))
+        return Graft(name, part.graph, self._labels)
+
+    def _share_opsets(self, part: WiredPart) -> None:
+        model = self._skeleton.proto
+        used = operator_versions(part.skeleton, CallGraph(part.skeleton.proto))
+        hosts = versions_of(model)
+        for domain, version in used.items():
+            if hosts.get(domain, version) != version:
+                self._convert(part, domain, version, hosts[domain])
+        versions: Versions = dict(hosts)
+        for domain, version in (versions_of(part.skeleton.proto) | used).items():
+            versions.setdefault(domain, version)
+        versions.setdefault("", ANY_DEFAULT_OPSET)
+        set_versions(model, versions)
+        # The checker compares a function's imports with the model's, used or not.
+        for function in part.skeleton.proto.functions:
+            own = versions_of(function)
+            standard = {d: versions[d] for d in own if d in versions and schemas.newest_version(d)}
+            set_versions(function, own | standard)
+
+    def _convert(self, part: WiredPart, domain: str, own: int, target: int) -> None:
+        if schemas.newest_version(domain) is None:
+            raise LinkError(
+                f"{part.name} uses version {own} of the custom domain {domain!r}, and the model "
+                f"uses {target}. Export them with the same one."
+            )
+        try:
+            self._report.add(convert(part.skeleton, {domain: target}), part.name)
+        except ConversionError as error:
+            flag = "--ml-opset" if domain else "--opset"
+            raise LinkError(
+                f"{part.name} cannot move to the model's {opset_name(domain, target)}. {error} "
+                f"Convert the model first: `onnxlink convert {flag} {own}`."
+            ) from None
+
+    def _take_functions(self, part: WiredPart) -> None:
+        model = self._skeleton.proto
+        merged = Skeleton(weights=self._skeleton.weights)
+        gather_functions([WiredPart("model", self._skeleton), part], merged, self._report)
+        # The host's own come first, and stay the same objects.
+        model.functions.extend(merged.proto.functions[len(CallGraph(model).functions) :])
+
+
+class Graft:
+    """A part that is ready to be placed in its host."""
+
+    def __init__(self, name: str, graph: GraphProto, labels: Labels) -> None:
+        self._name, self._graph, self._labels = name, graph, labels
+        self.inputs = [value.name for value in graph.input]
+        self.outputs = [value.name for value in graph.output]
+        _compute_every_output(graph)
+        # A symbolic name would promise the size that it stands for in the host.
+        for dimension in symbolic_dimensions(graph):
+            dimension.ClearField("dim_param")
+        Body(graph, [], [], []).name_nodes()
+        # The names of the weights that a graph was given. Holding the graph keeps its id unique.
+        self._stored: dict[int, tuple[GraphProto, dict[str, str]]] = {}
+
+    def fresh_output(self, position: int = 0) -> str:
+        """A name for one of the part's outputs that nothing in the host has or will get."""
+        return f"{self._labels.claim(self._name + '_out')}/{self.outputs[position]}"
+
+    def place(
+        self,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        into: GraphProto | None,
+        label: str | None = None,
+    ) -> list[NodeProto]:
+        """The nodes that compute `outputs` from `inputs`, which pair with the ports by position.
+
+        An input that is "" or left off takes its default, if it has one. The weights and
+        declarations are added to `into`, the graph that the caller puts the nodes in. For a
+        function's body pass None, and the weights become Constant nodes. All new names start with
+        `label/`, by default the part's name.
+        """
+        label = self._labels.claim(label or self._name)
+        weights = set(initializer_names(self._graph))
+        given = dict.fromkeys((name for name in self.inputs if name not in weights), "")
+        given |= {port: name for port, name in zip(self.inputs, inputs, strict=False) if name}
+        stored = {} if into is None else self._stored.setdefault(id(into), (into, {}))[1]
+        given = stored | given
+        ports = [value.name for value in self._graph.output]
+        made = {port: name for port, name in zip(ports, outputs, strict=False) if name}
+
+        graph = GraphProto()
+        graph.CopyFrom(self._graph)
+        remove_inputs(graph, given)
+        remove_where(graph.value_info, lambda value: value.name in made)
+        del graph.input[:], graph.output[:]
+        stored.update((name, f"{label}/{name}") for name in initializer_names(graph))
+        graph = Body(graph, [*given], [*made], []).place(label, [*given.values(), *made.values()])
+        if into is None:
+            return [*_as_constants(graph), *graph.node]
+        move_initializers(graph, into, set(initializer_names(graph)))
+        into.value_info.extend(graph.value_info)
+        into.quantization_annotation.extend(graph.quantization_annotation)
+        return graph.node[:]
+
+
+def _compute_every_output(graph: GraphProto) -> None:
+    """Give an Identity to each output that is an input, a weight or another output."""
+    names = Names.of_values(graph)
+    unclaimed = {name for node in graph.node for name in node.output}
+    for value in graph.output:
+        if value.name in unclaimed:
+            unclaimed.remove(value.name)
+        else:
+            node = graph.node.add(op_type="Identity", input=[value.name])
+            value.name = names.fresh(value.name)
+            node.output.append(value.name)
+
+
+def _as_constants(graph: GraphProto) -> list[NodeProto]:
+    dense = [helper.make_node("Constant", [], [t.name], value=t) for t in graph.initializer]
+    return dense + [
+        helper.make_node("Constant", [], [sparse.values.name], sparse_value=sparse)
+        for sparse in graph.sparse_initializer
+    ]
+
+
+def _ir_version_for(part: ModelProto) -> int:
+    if any(function.overload for function in part.functions):
+        return _FIRST_IR_WITH_OVERLOADS
+    if part.functions:
+        return _FIRST_IR_WITH_FUNCTIONS
+    has_weights = any(map(initializer_names, all_graphs(part.graph)))
+    return FIRST_IR_WITH_CONSTANT_INITIALIZERS if has_weights else 0
