@@ -8,18 +8,14 @@ from typing import Protocol
 import numpy as np
 from onnx import AttributeProto, NodeProto, SparseTensorProto, TensorProto, helper
 
+from onnxlink.analysis import arithmetic
 from onnxlink.analysis.surroundings import Array, Surroundings
 from onnxlink.graph import types
 from onnxlink.graph.binding import substitute_attributes
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import Versions
 
-_FOLDABLE = frozenset(
-    "Abs Add Cast Concat ConstantOfShape Gather Max Min Mul Neg Range Reshape Slice Squeeze Sub "
-    "Transpose Unsqueeze Equal Less Greater Not Where".split()
-)
-_MOST_VALUES = 1024
-_LITERAL_TYPES = {"value_int": "int64", "value_float": "float32", "value_string": "object"}
+LITERAL_TYPES = {"value_int": "int64", "value_float": "float32", "value_string": "object"}
 
 
 class Known(Surroundings, Protocol):
@@ -41,7 +37,7 @@ def constant_value(node: NodeProto, known: Known) -> Array | None:
             return known.array_of(attribute.t)
         if written.name == "sparse_value":
             return _dense(attribute.sparse_tensor, known)
-        if dtype := _LITERAL_TYPES.get(written.name.removesuffix("s")):
+        if dtype := LITERAL_TYPES.get(written.name.removesuffix("s")):
             return np.array(helper.get_attribute_value(attribute), dtype)
     return None
 
@@ -69,7 +65,8 @@ def fold(node: NodeProto, known: Known) -> Array | None:
         if like is None:
             return None
         node = helper.make_node("Cast", node.input[:1], node.output, to=like.tensor_type.elem_type)
-    if node.op_type not in _FOLDABLE and node.op_type not in ("Shape", "Size"):
+    is_computed = node.op_type in arithmetic.OPERATORS or node.op_type in ("Shape", "Size")
+    if not is_computed or len(node.output) != 1:
         return None
     node = copy_of(node)
     substitute_attributes(node, known.attribute)
@@ -78,10 +75,11 @@ def fold(node: NodeProto, known: Known) -> Array | None:
     feeds = {}
     for name in filter(None, node.input):
         value = known.constant(name)
-        if value is None or value.size > _MOST_VALUES or value.dtype.kind not in "biuf":
+        if value is None or value.size > arithmetic.MOST_VALUES or value.dtype.kind not in "biuf":
             return None
         feeds[name] = value
-    return None if _may_be_huge(node, feeds) else _evaluate(node, feeds, known.versions[""])
+    results = arithmetic.evaluate(node, [feeds.get(name) for name in node.input])
+    return None if results is None else results[0]
 
 
 def _from_shape(node: NodeProto, known: Known) -> Array | None:
@@ -95,26 +93,3 @@ def _from_shape(node: NodeProto, known: Known) -> Array | None:
     if len(sizes) < len(wanted):
         return None
     return np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)
-
-
-def _may_be_huge(node: NodeProto, feeds: dict[str, Array]) -> bool:
-    numbers = [
-        number for name in filter(None, node.input) for number in feeds[name].ravel().tolist()
-    ]
-    if node.op_type == "Range":
-        return len(numbers) != 3 or abs(numbers[1] - numbers[0]) > _MOST_VALUES * abs(numbers[2])
-    return node.op_type == "ConstantOfShape" and math.prod(numbers) > _MOST_VALUES
-
-
-def _evaluate(node: NodeProto, feeds: dict[str, Array], opset: int) -> Array | None:
-    from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
-
-    try:
-        with np.errstate(all="raise"):
-            graph = helper.make_graph(
-                [node], "fold", [], [helper.make_empty_tensor_value_info(node.output[0])]
-            )
-            results = ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)
-    except Exception:  # whatever it cannot compute is simply not a known constant
-        return None
-    return np.asarray(next(iter(results)))
