@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
+from itertools import zip_longest
 from typing import Any
 
 from onnxlink._text import counted, printable, readable_size
+
+_EXPORTERS_KEYS = ("pkg.", "onnx.infer", "onnx.quant")
+_SHORTEST_RUN = 3
+_WORD = re.compile(r"([^\s,:()\[\]]+)")
+_NUMBERED = re.compile(r".*[^\W\d][._/]\d+(?![^\W_])")  # a name, up to its last index
+_NUMBER = re.compile(r"(?<=[._/])\d+")
 
 
 @dataclass
@@ -34,6 +42,12 @@ class Rename:
 
 
 @dataclass
+class Edit:
+    kind: str  # the title of its line
+    text: str
+
+
+@dataclass
 class Report:
     """What was inlined, converted, renamed, shared and dropped. Print it to read it."""
 
@@ -45,6 +59,7 @@ class Report:
     shared: dict[str, list[str]] = field(default_factory=dict)
     renamed: list[Rename] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
+    edited: list[Edit] = field(default_factory=list)
     equal_weights: int = 0
     bytes_saved: int = 0
     notes: list[str] = field(default_factory=list)
@@ -93,26 +108,31 @@ class Report:
         }
 
     def lines(self, most: int | None = None) -> Iterator[str]:
-        """One line per fact, and at most `most` of each kind."""
-        for title, facts in self.total()._sections().items():
+        """One line per fact or per run of like facts, and at most `most` of each kind."""
+        for title, unfolded in self.total()._sections().items():
+            facts = fold_runs(unfolded)
             yield from (f"{title:<10}{printable(fact)}" for fact in facts[:most])
             if most is not None and len(facts) > most:
                 yield f"{title:<10}and {len(facts) - most} more"
-        yield from self.verification
+        yield from fold_runs(self.verification)
 
     def __str__(self) -> str:
         return "\n".join(self.lines()) or "nothing changed"
 
     def _sections(self) -> dict[str, list[str]]:
         saving = f"{counted(self.equal_weights, 'equal weight')}, {readable_size(self.bytes_saved)}"
-        return {
+        edits: dict[str, list[str]] = {}
+        for edit in self.edited:
+            edits.setdefault(edit.kind, []).append(edit.text)
+        renamed = [rename for rename in self.renamed if not _is_exporters_key(rename)]
+        return edits | {
             "inlined": [f"{name} ({counted(n, 'call')})" for name, n in self.inlined.items()],
             "expanded": [f"{name} ({counted(n, 'node')})" for name, n in self.expanded.items()],
             "kept": self.kept,
             "converted": [_describe_conversion(conversion) for conversion in self.converted],
             "wired": [f"{wire.source} -> {wire.target}: {wire.type}" for wire in self.wires],
             "shared": [f"{name} -> {', '.join(ends)}" for name, ends in self.shared.items()],
-            "renamed": [f"{rename.kind} {rename.old} to {rename.new}" for rename in self.renamed],
+            "renamed": [f"{rename.kind} {rename.old} to {rename.new}" for rename in renamed],
             "dropped": self.dropped,
             "saved": [saving] if self.equal_weights else [],
             "note": self.notes,
@@ -131,9 +151,58 @@ class Report:
             shared={inside(name): ends for name, ends in self.shared.items()},
             renamed=[replace(r, old=f"{r.old} in {part}") for r in self.renamed],
             dropped=[f"in {part}, {text}" for text in self.dropped],
+            edited=[replace(e, text=f"in {part}, {e.text}") for e in self.edited],
             notes=[f"in {part}, {text}" for text in self.notes],
             warnings=[f"{text} (In {part}.)" for text in self.warnings],
         )
+
+
+def fold_runs(lines: Iterable[str]) -> list[str]:
+    """Lines that differ only in numbered names become one: `past.N.*: float[2] (8 in all)`."""
+    groups: dict[Hashable, list[list[str]]] = {}
+    split = [_WORD.split(line) for line in lines]
+    keys = [tuple(map(_stem, words)) for words in split]
+    for key, words in zip(keys, split, strict=True):
+        groups.setdefault(key, []).append(words)
+    runs = {key: run for key, group in groups.items() if (run := _as_run(group)) is not None}
+    return [
+        runs.get(key) or "".join(words)
+        for key, words in zip(keys, split, strict=True)
+        if key not in runs or words is groups[key][0]
+    ]
+
+
+def _stem(word: str) -> Hashable:
+    match = _NUMBERED.match(word)
+    return tuple(_NUMBER.split(match[0])) if match else word
+
+
+def _as_run(lines: Sequence[list[str]]) -> str | None:
+    if len(lines) < _SHORTEST_RUN:
+        return None
+    if len({tuple(_NUMBER.findall("".join(words))) for words in lines}) == 1:
+        return None  # the indices are the same, so the names differ in what they say
+    pattern = "".join(_pattern(list(dict.fromkeys(words))) for words in zip(*lines, strict=True))
+    return f"{pattern} ({len(lines):,} in all)"
+
+
+def _pattern(names: list[str]) -> str:
+    """`N` for each index that differs, and `*` from the first other piece that does."""
+    if len(names) == 1:
+        return names[0]
+    pattern = ""
+    for pieces in zip_longest(*(re.split(r"([._/])", name) for name in names), fillvalue=""):
+        if len(set(pieces)) == 1:
+            pattern += pieces[0]
+        elif all(piece.isdecimal() for piece in pieces):
+            pattern += "N"
+        else:
+            return pattern + "*"
+    return pattern
+
+
+def _is_exporters_key(rename: Rename) -> bool:
+    return rename.kind == "metadata key" and rename.old.startswith(_EXPORTERS_KEYS)
 
 
 def _describe_conversion(conversion: Conversion) -> str:
