@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from onnxlink._errors import InvalidModelError, LinkError, LinkWarning, VerificationError
     from onnxlink.api.chain import chain
     from onnxlink.api.control import for_each, loop, switch
+    from onnxlink.api.editing import edit
     from onnxlink.api.glue import op, parse
     from onnxlink.api.model import Model, load
     from onnxlink.api.pipeline import Pipeline
@@ -34,6 +35,7 @@ __all__ = [
     "chain",
     "compose",
     "convert",
+    "edit",
     "for_each",
     "inline",
     "inliner",
@@ -51,6 +53,7 @@ _HOMES = {
     "_errors": ("InvalidModelError", "LinkError", "LinkWarning", "VerificationError"),
     "api.chain": ("chain",),
     "api.control": ("for_each", "loop", "switch"),
+    "api.editing": ("edit",),
     "api.glue": ("op", "parse"),
     "api.model": ("Model", "load"),
     "api.pipeline": ("Pipeline",),

@@ -197,3 +197,9 @@ def test_a_zipmap_on_a_wire_names_the_tensor_behind_it():
 def test_bad_input(link, words):
     with refused(*words):
         link()
+
+
+def test_an_operator_is_inserted_from_the_command_line(here):
+    save(unary("Neg"), here / "neg.onnx")
+    cli("edit", "neg.onnx", "--insert", "x=op:Relu", "-o", "m.onnx", "--verify")
+    assert_close(run("m.onnx", x=X), {"y": -X.clip(0)})

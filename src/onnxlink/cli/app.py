@@ -9,7 +9,7 @@ from typer import Option
 
 import onnxlink
 from onnxlink.cli import terminal
-from onnxlink.cli.commands import inspecting, linking, transforming
+from onnxlink.cli.commands import editing, inspecting, linking, transforming
 
 app = typer.Typer(
     help="A linker for ONNX models: inline functions, convert opsets and join models.",
@@ -26,6 +26,7 @@ for command in (
     linking.chain,
     linking.link,
     linking.switch,
+    editing.edit,
     inspecting.inspect,
 ):
     app.command()(command)

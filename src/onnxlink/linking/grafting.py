@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx import GraphProto, ModelProto, NodeProto, helper
+from onnx import GraphProto, ModelProto, NodeProto
 
 from onnxlink._errors import LinkError
 from onnxlink._report import Report
@@ -29,9 +29,10 @@ from onnxlink.linking.wires import WiredPart
 from onnxlink.opsets.refusal import ConversionError, opset_name
 from onnxlink.opsets.target import operator_versions
 from onnxlink.passes.convert import convert
+from onnxlink.passes.weights import as_constants
 from onnxlink.storage.skeleton import Skeleton
 
-_FIRST_IR_WITH_FUNCTIONS, _FIRST_IR_WITH_OVERLOADS = 8, 10
+_FIRST_IR_WITH_FUNCTIONS, _FIRST_IR_WITH_OVERLOADS, _FIRST_IR_WITH_DEVICES = 8, 10, 11
 
 
 class Host:
@@ -49,6 +50,7 @@ class Host:
         self._share_opsets(part)
         self._skeleton.take_weights_of(part.skeleton)
         self._take_functions(part)
+        self._take_configurations(part)
         model = self._skeleton.proto
         set_ir_version(model, max(model.ir_version, _ir_version_for(part.skeleton.proto)))
         return Graft(name, part.graph, self._labels)
@@ -92,6 +94,18 @@ class Host:
         gather_functions([WiredPart("model", self._skeleton), part], merged, self._report)
         # The host's own come first, and stay the same objects.
         model.functions.extend(merged.proto.functions[len(CallGraph(model).functions) :])
+
+    def _take_configurations(self, part: WiredPart) -> None:
+        model = self._skeleton.proto
+        own = {configuration.name: configuration for configuration in model.configuration}
+        for configuration in part.skeleton.proto.configuration:
+            if configuration.name not in own:
+                model.configuration.append(configuration)
+            elif configuration != own[configuration.name]:
+                raise LinkError(
+                    f"{part.name} and the model have different device configurations named "
+                    f"{configuration.name!r}. Export them with the same one."
+                )
 
 
 class Graft:
@@ -144,7 +158,7 @@ class Graft:
         stored.update((name, f"{label}/{name}") for name in initializer_names(graph))
         graph = Body(graph, [*given], [*made], []).place(label, [*given.values(), *made.values()])
         if into is None:
-            return [*_as_constants(graph), *graph.node]
+            return [*as_constants(graph), *graph.node]
         move_initializers(graph, into, set(initializer_names(graph)))
         into.value_info.extend(graph.value_info)
         into.quantization_annotation.extend(graph.quantization_annotation)
@@ -164,15 +178,9 @@ def _compute_every_output(graph: GraphProto) -> None:
             node.output.append(value.name)
 
 
-def _as_constants(graph: GraphProto) -> list[NodeProto]:
-    dense = [helper.make_node("Constant", [], [t.name], value=t) for t in graph.initializer]
-    return dense + [
-        helper.make_node("Constant", [], [sparse.values.name], sparse_value=sparse)
-        for sparse in graph.sparse_initializer
-    ]
-
-
 def _ir_version_for(part: ModelProto) -> int:
+    if part.configuration:
+        return _FIRST_IR_WITH_DEVICES
     if any(function.overload for function in part.functions):
         return _FIRST_IR_WITH_OVERLOADS
     if part.functions:

@@ -1,0 +1,120 @@
+"""`edit`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onnx import ModelProto, TypeProto
+
+from onnxlink._errors import LinkError, about
+from onnxlink._report import Report
+from onnxlink.analysis.faults import check_against
+from onnxlink.api.finishing import finished
+from onnxlink.api.model import Model, Source, artifact_of, label_of, part_of
+from onnxlink.glue.fitting import fitted
+from onnxlink.graph.imports import respell_default_domain
+from onnxlink.linking import inserting
+from onnxlink.linking.wires import WiredPart
+from onnxlink.origins.artifact import Artifact, Values
+from onnxlink.origins.edited import Edited
+from onnxlink.passes.editing import binding, descriptions
+from onnxlink.passes.editing.lookup import ValueNames
+from onnxlink.passes.editing.renaming import rename_values
+from onnxlink.passes.editing.sizes import Sizes
+from onnxlink.passes.specialize import redeclare, specialize
+from onnxlink.storage.skeleton import Skeleton
+
+
+def edit(
+    source: Source,
+    *,
+    fix: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int | None]] | None = None,
+    bind: Mapping[str, Any] | None = None,
+    insert: Mapping[str, Source] | None = None,
+    rename: Mapping[str, str] | None = None,
+    metadata: Mapping[str, str] | None = None,
+    strip: bool = False,
+    verify: bool = False,
+) -> Model:
+    """Change what is asked, and keep the rest of the model and its names.
+
+    `fix` gives symbolic dimensions their sizes, and `shapes` gives inputs theirs. `bind` gives an
+    input or a weight an array, or a number that fills its shape. After any of these, integer
+    arithmetic on shapes and constants is folded, and an If with a known condition becomes its
+    branch. `insert` puts a part with one input and one output between a value and all that read
+    it. `rename` takes `*` on both sides, and comes last, so all other arguments use the old names.
+    `strip` removes doc strings, and the metadata of nodes and values.
+    """
+    fix, shapes = _mapping(fix, "fix"), _mapping(shapes, "shapes")
+    bind, insert = _mapping(bind, "bind"), _mapping(insert, "insert")
+    rename, metadata = _mapping(rename, "rename", str), _mapping(metadata, "metadata", str)
+    artifact = artifact_of(source)
+    parts = {pattern: part_of(part) for pattern, part in insert.items()}
+    skeleton, report = artifact.skeleton.copy(), Report()
+    bound: Values = {}
+    inserted: dict[str, Artifact] = {}
+    with about(label_of(artifact)):
+        if fix or shapes or bind or parts:
+            _prepare(skeleton.proto, report)
+            sizes = Sizes(skeleton.proto, report)
+            sizes.fix(fix)
+            sizes.set_shapes(shapes)
+            bound = binding.bind(skeleton, bind, sizes, report)
+            fixed = sizes.settle()
+            inserted, stale = _insert(skeleton, parts, fixed, report)
+            if fix or shapes or bind:
+                report.add(specialize(skeleton, fixed, bound, stale.symbols))
+            elif stale.names:
+                redeclare(skeleton, stale.names, stale.symbols)
+        renamed = rename_values(skeleton.proto, rename, report) if rename else {}
+        descriptions.set_metadata(skeleton.proto, metadata, report)
+        if strip:
+            descriptions.strip(skeleton.proto, report)
+        origin = Edited(artifact, bound, inserted, renamed)
+        sources = [each.skeleton for each in origin.sources.values()]
+        check_against(skeleton, sources, may_lack_rank=bool(inserted))
+    return finished(Artifact(skeleton, origin, artifact.name), report, verified=verify)
+
+
+def _mapping(given: Any, parameter: str, values: type = object) -> dict[str, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{parameter} must be a mapping, not {type(given).__name__}.")
+    for key, value in given.items():
+        if not isinstance(key, str) or not isinstance(value, values):
+            wanted = "strings to strings" if values is str else "names to values"
+            raise TypeError(f"{parameter} must map {wanted}, not {key!r} to {value!r}.")
+    return dict(given)
+
+
+def _prepare(model: ModelProto, report: Report) -> None:
+    """For the edits that change what the graph computes."""
+    respell_default_domain(model)
+    if model.training_info:
+        del model.training_info[:]
+        report.dropped.append("the training_info")
+        report.warnings.append("Dropped the training_info: it does not describe the edited model.")
+
+
+def _insert(
+    skeleton: Skeleton, parts: Mapping[str, Artifact], fixed: Mapping[str, int], report: Report
+) -> tuple[dict[str, Artifact], inserting.Stale]:
+    """Returns the part that went in after each value, in topological order."""
+    if not parts:
+        return {}, inserting.Stale()
+    values = ValueNames(skeleton.proto)
+    asked: dict[str, Artifact] = {}
+    for pattern, part in parts.items():
+        for value in values.matching(pattern).values():
+            if asked.setdefault(value, part) is not part:
+                raise LinkError(f"Two parts are to follow {value!r}. Chain them into one.")
+    inserted: dict[str, Artifact] = {}
+
+    def part_for(value: str, type_: TypeProto) -> WiredPart:
+        inserted[value] = part = fitted(asked[value], [type_])
+        return WiredPart(part.name, part.skeleton)
+
+    return inserted, inserting.insert(skeleton, asked, part_for, fixed, report)

@@ -1,0 +1,143 @@
+"""`edit`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+from typer import Option
+
+import onnxlink
+from onnxlink.cli import options
+from onnxlink.cli.options import with_delivery
+from onnxlink.cli.running import run
+from onnxlink.cli.settings import Delivery
+from onnxlink.cli.sources import model_of
+
+if TYPE_CHECKING:
+    from onnxlink.api.model import Model
+
+Parsed = TypeVar("Parsed")
+
+
+def _flag(metavar: str, help_: str) -> Any:
+    return Option(metavar=metavar, help=help_)
+
+
+@with_delivery
+def edit(
+    delivery: Delivery,
+    source: options.In,
+    fix: Annotated[list[str] | None, _flag("DIM=SIZE", "Fix a symbolic dimension.")] = None,
+    shape: Annotated[
+        list[str] | None, _flag("INPUT=1,3,224,224", "Fix an input's sizes. A ? leaves one as is.")
+    ] = None,
+    bind: Annotated[
+        list[str] | None, _flag("NAME=NUMBER|FILE.npy", "Give an input or a weight its values.")
+    ] = None,
+    insert: Annotated[
+        list[str] | None, _flag("VALUE=PART", "Put a part between a value and all that read it.")
+    ] = None,
+    rename: Annotated[
+        list[str] | None, _flag("OLD=NEW", "Rename a value. Both sides may have a *.")
+    ] = None,
+    meta: Annotated[list[str] | None, _flag("KEY=VALUE", "Set the model's metadata.")] = None,
+    strip: Annotated[
+        bool, Option("--strip", help="Remove doc strings, and node and value metadata.")
+    ] = False,
+    opset: options.Opset = None,
+) -> None:
+    """Fix sizes, bind inputs, insert parts, rename values or change metadata."""
+    if not (fix or shape or bind or insert or rename or meta or strip):
+        raise typer.BadParameter(
+            "say what to change: --fix, --shape, --bind, --insert, --rename, --meta or --strip."
+        )
+    sizes = _pairs(fix, "--fix", "DIM=SIZE", _size)
+    shapes = _pairs(shape, "--shape", "INPUT=1,3,224,224", _shape)
+    bound = _pairs(bind, "--bind", "NAME=NUMBER or NAME=FILE.npy", _number_or_file)
+    parts = _pairs(insert, "--insert", "VALUE=PART", _some_text)
+    names = _pairs(rename, "--rename", "OLD=NEW", _some_text)
+    metadata = _pairs(meta, "--meta", "KEY=VALUE", str)
+
+    def build() -> Model:
+        model = model_of(source)
+        # A part may need the new opset, and fixed sizes may be what makes a conversion possible.
+        if opset is not None and parts:
+            model = onnxlink.convert(model, opset)
+        edited = onnxlink.edit(
+            model,
+            fix=sizes,
+            shapes=shapes,
+            bind={name: _read_array(v) if isinstance(v, Path) else v for name, v in bound.items()},
+            insert={value: model_of(part) for value, part in parts.items()},
+            rename=names,
+            metadata=metadata,
+            strip=strip,
+        )
+        return edited if opset is None or parts else onnxlink.convert(edited, opset)
+
+    run(delivery, build)
+
+
+def _pairs(
+    texts: list[str] | None, flag: str, form: str, parse: Callable[[str], Parsed]
+) -> dict[str, Parsed]:
+    found = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if name in found:
+            raise typer.BadParameter(f"{name!r} is given twice.", param_hint=flag)
+        try:
+            if not name or not equals:
+                raise ValueError(text)
+            found[name] = parse(value)
+        except ValueError:
+            message = f"{text!r} is not of the form {form}."
+            raise typer.BadParameter(message, param_hint=flag) from None
+    return found
+
+
+def _some_text(text: str) -> str:
+    if not text:
+        raise ValueError(text)
+    return text
+
+
+def _size(text: str) -> int:
+    if not re.fullmatch(r"[0-9]+", text.strip()):
+        raise ValueError(text)
+    return int(text)
+
+
+def _shape(text: str) -> list[int | None]:
+    """Nothing after the `=` is the shape of a scalar."""
+    sizes = text.removeprefix("[").removesuffix("]").split(",")
+    return [None if s.strip() in ("?", "-1") else _size(s) for s in sizes if sizes != [""]]
+
+
+def _number_or_file(text: str) -> bool | int | float | Path:
+    if text.lower().endswith(".npy"):
+        return Path(text)
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return int(text)
+    except ValueError:
+        return float(text)
+
+
+def _read_array(path: Path) -> Any:
+    import numpy as np
+
+    try:
+        with path.open("rb") as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise onnxlink.LinkError(f"{path}: cannot be read: {error.strerror or error}.") from error
+    except (ValueError, EOFError, MemoryError) as error:
+        raise onnxlink.LinkError(
+            f"{path}: it is not an .npy file of one plain array. Write it with numpy.save."
+        ) from error

@@ -1,0 +1,1 @@
+"""The changes that `edit` makes on request, one kind in each module."""

@@ -1,0 +1,160 @@
+"""Fixing the sizes of a model's inputs."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onnx import ModelProto, TypeProto, ValueInfoProto, helper
+
+from onnxlink._errors import LinkError, listing, suggestion
+from onnxlink._patterns import select
+from onnxlink._report import Edit, Report
+from onnxlink.graph import types
+from onnxlink.graph.edit import remove_initializers
+from onnxlink.graph.imports import feedable_inputs
+from onnxlink.graph.walk import all_graphs, declarations
+from onnxlink.passes.editing import formulas
+
+_LARGEST = 2**63 - 1
+
+
+class Sizes:
+    """Narrows the inputs, and keeps account of the symbols that thereby get a size."""
+
+    def __init__(self, model: ModelProto, report: Report) -> None:
+        self._model, self._report = model, report
+        self._fixed: dict[str, int] = {}
+        self._seen: dict[str, set[int]] = {}  # the sizes that a symbol got, input by input
+
+    def fix(self, sizes: Mapping[str, Any]) -> None:
+        dimensions = self._free_dimensions()
+        names = dict.fromkeys(dimension.dim_param for _, dimension in dimensions)
+        known = dict.fromkeys([*(term for name in names for term in formulas.terms(name)), *names])
+        for name, size in sizes.items():
+            if name not in known:
+                raise LinkError(
+                    f"No input has a dimension {name!r}. {suggestion(name, known)} Sizes without "
+                    "a name are fixed with --shape INPUT=1,3,224,224 (shapes=)."
+                )
+            self._fixed[name] = _whole_number(size, f"The size of {name!r}")
+            self._report.edited.append(Edit("fixed", f"{name} = {size}"))
+        for name in names:
+            self._require_consistent(name)
+        for _, dimension in dimensions:
+            types.set_size(dimension, formulas.substituted(dimension.dim_param, self._fixed))
+
+    def set_shapes(self, shapes: Mapping[str, Sequence[Any]]) -> None:
+        inputs = feedable_inputs(self._model)
+        for glob, sizes in shapes.items():
+            if isinstance(sizes, str | bytes) or not hasattr(sizes, "__len__"):
+                raise LinkError(f"The shape of {glob!r} must be a list of sizes, not {sizes!r}.")
+            shape = [
+                None if size is None or size == -1 else _whole_number(size, f"A size of {glob!r}")
+                for size in sizes
+            ]
+            for name in select(glob, inputs, "input"):
+                self.narrow(inputs[name], shape)
+                described = types.describe(inputs[name].type)
+                self._report.edited.append(Edit("fixed", f"{name}: {described}"))
+
+    def narrow(self, value: ValueInfoProto, shape: Sequence[int | None]) -> None:
+        """Give one input these sizes. Other inputs keep the symbols that it had."""
+        tensor = types.tensor_part(value.type)
+        if tensor is None:
+            raise LinkError(f"{value.name!r} is {types.describe(value.type)}, which has no shape.")
+        if problem := types.shape_conflict(value.type, helper.make_tensor_type_proto(0, shape)):
+            wanted = ",".join("?" if size is None else str(size) for size in shape)
+            raise LinkError(
+                f"The input {value.name!r} is {types.describe(value.type)}, and cannot be "
+                f"[{wanted}]: {problem}. Only a free size can be fixed."
+            )
+        tensor.shape.SetInParent()
+        while len(tensor.shape.dim) < len(shape):
+            tensor.shape.dim.add()
+        for dimension, size in zip(tensor.shape.dim, shape, strict=True):
+            if size is not None:
+                if isinstance(symbol := types.size_of(dimension), str):
+                    self._seen.setdefault(symbol, set()).add(size)
+                dimension.dim_value = size
+
+    def settle(self) -> dict[str, int]:
+        """Once the inputs are final: the size of each name in the model that now has one."""
+        self._check_defaults()
+        still_free: dict[str, dict[str, None]] = {}
+        for value, dimension in self._free_dimensions():
+            for term in (dimension.dim_param, *formulas.terms(dimension.dim_param)):
+                still_free.setdefault(term, {})[value.name] = None
+        sizes = dict(self._fixed)
+        for symbol, seen in self._seen.items():
+            if symbol in still_free:
+                self._report.notes.append(
+                    f"{symbol} is still free in {listing(still_free[symbol], 3)}. "
+                    f"--fix {symbol}={min(seen)} fixes it in all inputs."
+                )
+            elif len(seen) == 1:
+                sizes[symbol] = min(seen)
+        inner = [
+            d
+            for g in all_graphs(self._model.graph)
+            for v in declarations(g)
+            for d in types.dimensions(v.type)
+        ]
+        outcomes = {
+            name: formulas.substituted(name, self._fixed)
+            for name in {dimension.dim_param for dimension in inner} - {""}
+        }
+        # Only inference may put a number in the place of a claim.
+        for dimension in inner:
+            if isinstance(outcome := outcomes.get(dimension.dim_param), str):
+                dimension.dim_param = outcome
+        names = {name if isinstance(new, int) else new for name, new in outcomes.items()}
+        settled = {name: formulas.substituted(name, sizes) for name in names}
+        return {n: s for n, s in settled.items() if isinstance(s, int) and 0 <= s <= _LARGEST}
+
+    def _free_dimensions(self) -> list[tuple[ValueInfoProto, types.Dimension]]:
+        return [
+            (value, dimension)
+            for value in feedable_inputs(self._model).values()
+            for dimension in types.dimensions(value.type)
+            if isinstance(types.size_of(dimension), str)
+        ]
+
+    def _require_consistent(self, name: str) -> None:
+        from_terms = formulas.substituted(name, {n: s for n, s in self._fixed.items() if n != name})
+        if isinstance(from_terms, int) and not 0 <= from_terms <= _LARGEST:
+            raise LinkError(f"The dimension {name!r} would be {from_terms}. Choose other sizes.")
+        if isinstance(from_terms, int) and self._fixed.get(name, from_terms) != from_terms:
+            raise LinkError(
+                f"The dimension {name!r} cannot be {self._fixed[name]}: its terms make it "
+                f"{from_terms}. Leave it out, and it follows from them."
+            )
+
+    def _check_defaults(self) -> None:
+        graph, inputs = self._model.graph, feedable_inputs(self._model)
+        misfits: dict[str, TypeProto] = {
+            tensor.name: default
+            for tensor in graph.initializer
+            if tensor.name in inputs
+            and types.shape_conflict(
+                default := types.type_of_tensor(tensor), inputs[tensor.name].type
+            )
+        }
+        for name, default in misfits.items():
+            # An empty default only stands for "not given".
+            if 0 not in (types.shape_of(default) or ()):
+                raise LinkError(
+                    f"The input {name!r} would be {types.describe(inputs[name].type)}, and its "
+                    f"default is {types.describe(default)}. Choose other sizes, or give it values "
+                    f"with --bind {name}=FILE.npy (bind=)."
+                )
+            self._report.dropped.append(f"the empty default of {name}, which no longer fits")
+        remove_initializers(graph, misfits)
+
+
+def _whole_number(size: Any, subject: str) -> int:
+    is_whole = hasattr(size, "__index__") and not isinstance(size, bool)
+    if not is_whole or not 0 <= operator.index(size) <= _LARGEST:
+        raise LinkError(f"{subject} must be a whole number that is not negative, not {size!r}.")
+    return operator.index(size)

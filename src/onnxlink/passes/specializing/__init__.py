@@ -1,0 +1,1 @@
+"""The pieces of the forward pass that carries sizes and constants through a model."""
