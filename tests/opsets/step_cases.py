@@ -15,6 +15,7 @@ SUM_STEP = (
 )
 STATISTICS = "float[2] s = {1, 2}, float[2] b = {3, 4}, float[2] m = {0.5, 1}, float[2] v = {2, 3}"
 ROI = "<float[1,4] r = {0.5, 0.5, 4, 3}, int64[1] i = {0}> { y = RoiAlign <output_height = 2, output_width = 2"
+HEADS = "float[N,1,3,4] q, float[N,1,4,4] k, float[N,1,4,4] v"
 GRID = "(float[N,2,5,6] x, float[N,3,3,2] g) => (float[?,?,?,?] y)"
 
 
@@ -109,9 +110,7 @@ EXACT = [
         f"{MATRIX} {{ y, i = TopK <k = 2> (x) }}",
         f"{MATRIX} <int64[1] k = {{2}}> {{ y, i = TopK (x, k) }}",
     ),
-    Case(
-        11, 10, f"{CUBE} <int64[1] k = {{2}}> {{ y, i = TopK <largest = 0, axis = -2> (x, k) }}", 3
-    ),
+    Case(11, 10, f"{CUBE} <int64[1] k = {{2}}> {{ y, i = TopK <axis = -2> (x, k) }}", 1),
     *both_ways(
         10,
         13,
@@ -138,8 +137,9 @@ EXACT = [
         11,
         10,
         f"{MATRIX} <float h = {{0.5}}> {{ l = ReduceMean <keepdims = 0> (x) y = Clip (x, l, h) }}",
-        3,
     ),
+    Case(13, 10, f"{MATRIX} <float l = {{2}}, float h = {{1}}> {{ y = Clip (x, l, h) }}", 1),
+    Case(12, 11, "(double[N,6] x, double l) => (double[?,?] y) { y = Clip (x, l) }"),
     Case(13, 11, "(int64[N,6] x) => (int64[?,?] y) <int64 l = {1}> { y = Clip (x, l) }"),
     *both_ways(
         7,
@@ -462,7 +462,42 @@ EXACT = [
         "(int64 x) => (float[?] y) <int64 k = {5}> { n = Add (x, k) y = HammingWindow (n) }",
         engine="reference",
     ),
-    Case(29, 13, f"{IMAGE} {{ y = MeanVarianceNormalization (x) }}", 1, engine="reference"),
+    Case(
+        29,
+        17,
+        "(int64 x) => (float[?] y) <int64 k = {5}> { n = Add (x, k) "
+        "y = HammingWindow <alpha = 0.54347825, beta = 0.45652175> (n) }",
+        2,
+        engine="reference",
+    ),
+    Case(
+        29,
+        13,
+        "(float[N,4] x, float[4] c) => (float[?,?] y) "
+        "{ w = Gemm <transA = 1> (x, x) y = Gemm <beta = 0.0> (x, w, c) }",
+        2,
+        engine="reference",
+    ),
+    Case(29, 13, f"{IMAGE} {{ y = MeanVarianceNormalization (x) }}", engine="reference"),
+    *(
+        Case(
+            source,
+            target,
+            f"({HEADS}, {mask} m) => (float[?,?,?,?] y) {{ y = Attention (q, k, v, m) }}",
+            engine="reference",
+        )
+        for source, target, mask in [
+            (23, 24, "float[3,M]"),
+            (24, 23, "float[3,2]"),
+            (24, 23, "bool[3,1]"),
+        ]
+    ),
+    Case(
+        16,
+        13,
+        "(float[N,M] i, float[3,N,M] x) => (float[?,?] z, float[?,?,?] y) { z, y = Scan <num_scan_inputs = 1, "
+        "body = b (s, e) => (t, o) { n = Shape (s) a = Add (s, e) t = Reshape (a, n) o = Neg (t) }> (i, x) }",
+    ),
     Case(
         20,
         13,
@@ -561,6 +596,17 @@ INEXACT = [
         "{ y = MaxPool <kernel_shape = [1], strides = [2], ceil_mode = 1> (x) }",
         "padding",
     ),
+    (11, 10, f"{MATRIX} <int64[1] k = {{2}}> {{ y, i = TopK <largest = 0> (x, k) }}", "largest"),
+    (13, 29, f"{IMAGE} {{ y = MeanVarianceNormalization <axes: ints = []> (x) }}", "empty axes"),
+    (23, 24, "(float[N] x) => (float8e4m3fnuz[?] y) { y = Cast <to = 18> (x) }", "infinities"),
+    (28, 27, "(float[N] x) => (float[?] y) { y = Mod (x, x) }", "fmod"),
+    (
+        9,
+        11,
+        "(float[2] v) => (float[?,?] y) <int64[1] i = {-1}, int64 d = {3}> { y = OneHot (i, d, v) }",
+        "negative",
+    ),
+    (8, 7, "(double[N] x) => (double[?] y) { y = Max (x, x) }", "doubles"),
     (16, 15, f"{GRID} {{ y = GridSample (x, g) }}", "came with opset 16"),
     (6, 13, f"{MATRIX} {{ y = Add <broadcast = 1> (x, x) }}", "covers opset 7"),
 ]

@@ -129,6 +129,14 @@ def test_label_encoder_tensors_become_lists():
         onnxlink.convert(model, {ML: 1})
 
 
+def test_label_encoder_with_a_repeated_key_is_refused():
+    node = "y = ai.onnx.ml.LabelEncoder <keys_int64s = [1, 1], values_int64s = [2, 3]> (x)"
+    with refused("repeats"):
+        onnxlink.convert(
+            parse(f"g (int64[N] x) => (int64[N] y) {{ {node} }}", ai_onnx_ml=2), {ML: 4}
+        )
+
+
 def test_other_domains_cannot_be_asked_for():
     with refused("com.example"):
         onnxlink.convert(unary("Neg"), {"com.example": 2})

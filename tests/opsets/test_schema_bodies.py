@@ -19,7 +19,6 @@ from support import (
     refused,
     run,
     unary,
-    weights,
 )
 
 import onnxlink
@@ -88,21 +87,39 @@ def test_the_graph_of_a_sequence_map_keeps_the_models_opset_and_its_outer_names(
     assert_close(run(result, x=X, input_sequence=X)["y"], np.array([6, 6], np.float32))
 
 
-@pytest.mark.parametrize("outputs", ["y", "y, mean, inverse"])
-def test_the_operators_are_those_that_onnx_writes(outputs):
-    model = parse(
-        f"g (float[2,3] x, float[3] s) => (float[2,3] y) {{ {outputs} = LayerNormalization(x, s) }}"
-    )
-    result = checked(expand(model, "LayerNormalization"))
-    assert_close(run(result, x=weights(0, 2, 3), s=X), run(model, x=weights(0, 2, 3), s=X))
-    if (
-        "inline_schema_functions"
-        in inspect.signature(onnx.inliner.inline_selected_functions).parameters
-    ):
-        theirs = onnx.inliner.inline_selected_functions(
-            model, [("", "LayerNormalization")], False, True
-        )
-        assert operators(result) == operators(theirs)
+@pytest.mark.skipif(
+    "inline_schema_functions"
+    not in inspect.signature(onnx.inliner.inline_selected_functions).parameters,
+    reason="this onnx expands no schema bodies",
+)
+@pytest.mark.parametrize("op_type", ["Softmax", "HardSigmoid", "Softsign"])
+def test_where_onnx_is_exact_the_operators_are_those_that_it_writes(op_type):
+    model = unary(op_type)
+    theirs = onnx.inliner.inline_selected_functions(model, [("", op_type)], False, True)
+    assert operators(checked(expand(model, op_type))) == operators(theirs)
+
+
+def test_a_body_that_needs_no_type_serves_after_a_custom_operator():
+    nodes = "g = com.microsoft.Gelu(x) e = Gelu(g) y = Cast <to = 1> (e)"
+    model = parse(f"g (float[3] x) => (float[3] y) {{ {nodes} }}", 20, com_microsoft=1)
+    assert_close(run(checked(onnxlink.convert(model, 17)), x=X), run(model, x=X))
+
+
+def test_equal_nodes_share_a_body_and_its_constants_but_not_across_types():
+    nodes = "a = Softplus(x) y = Softplus(a) z = Softplus(d)"
+    model = parse(f"g (float[3] x, double[3] d) => (float[3] y, double[3] z) {{ {nodes} }}")
+    result = checked(onnxlink.inline(model, expand="Softplus"))
+    assert len(result.graph.initializer) == 2
+    once = np.logaddexp(X, 0)
+    wanted = {"y": np.logaddexp(once, 0), "z": once.astype(float)}
+    assert_close(run(result, x=X, d=X.astype(float)), wanted)
+
+
+def test_a_refused_body_names_the_callers_value():
+    nodes = "r = Reshape(x, s) y, mean = LayerNormalization <axis = 1> (r, x)"
+    model = parse(f"g (float[3] x, int64[N] s) => (float[?,?] y) {{ {nodes} }}")
+    with refused("rank of 'r'"):
+        onnxlink.convert(model, 16)
 
 
 @pytest.mark.parametrize(

@@ -5,25 +5,11 @@ import onnx
 import pytest
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
-from support import assert_close, checked, dims, nodes_of, operators, opset_of, parse, refused, run
+from support import assert_close, checked, nodes_of, operators, opset_of, parse, refused, run
 
 import onnxlink
+from opsets.hard_values import CODES, feeds_for, model_of
 from opsets.step_cases import EXACT, INEXACT
-
-FLOATS = {"float": 1, "double": 11, "float16": 10}
-
-
-def feeds_for(model, size):
-    random, sizes = np.random.default_rng(size), {"N": size, "M": 4, "K": 2}
-    feeds = {}
-    for value in model.graph.input:
-        dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        shape = [sizes.get(extent, extent) for extent in dims(value)]
-        values = (
-            random.standard_normal(shape) if dtype.kind == "f" else random.integers(0, 3, shape)
-        )
-        feeds[value.name] = np.asarray(values, dtype)
-    return feeds
 
 
 def in_a_branch(model):
@@ -75,9 +61,8 @@ def require_known(*opsets):
 @pytest.mark.parametrize("case", EXACT, ids=str)
 def test_exact(case, setting):
     require_known(case.source, case.target)
-    for name, code in FLOATS.items() if "{T}" in case.text else [("", "")]:
-        text = "g " + case.text.replace("{T}", name).replace("{code}", str(code))
-        plain, source = parse(text, case.source), parse(text, case.source)
+    for type_ in CODES if "{T}" in case.text else ["float"]:
+        plain, source = (model_of(case.text, case.source, type_) for _ in range(2))
         if setting:
             setting(source)
         result = onnxlink.convert(source, case.target).to_proto()

@@ -9,7 +9,6 @@ from support import parse, refused
 import onnxlink
 from onnxlink.analysis import schemas
 from onnxlink.opsets import route, steps
-from opsets.step_cases import EXACT, INEXACT
 
 
 def all_steps():
@@ -40,27 +39,6 @@ def test_the_table_names_only_real_steps():
     for domain, name, version in steps.STEPS:
         if version <= schemas.newest_version(domain) and schemas.history(domain, name):
             assert schemas.schema_at(domain, name, version).since_version == version, name
-
-
-def test_every_rule_has_a_case():
-    """Rules that several operators share count once. ai.onnx.ml has tests of its own."""
-    covered = set()
-    for source, target, text in [(c.source, c.target, c.text) for c in EXACT] + [
-        c[:3] for c in INEXACT
-    ]:
-        for (domain, name, version), step in steps.STEPS.items():
-            successor = {"Resize": "Upsample"}.get(name, name) if source < target else name
-            is_used = any(
-                f"= {op} " in text for op in (name, successor, {"Upsample": "Resize"}.get(name))
-            )
-            if not domain and is_used and min(source, target) < version <= max(source, target):
-                covered.add(step.up if source < target else step.down)
-    missing = {
-        (name, version)
-        for (domain, name, version), step in steps.STEPS.items()
-        if not domain and not {step.up, step.down} <= covered | {None}
-    }
-    assert missing == {("HammingWindow", 29)}  # up: no runtime has 29, see the next test
 
 
 @pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="opset 29")

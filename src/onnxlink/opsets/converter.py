@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
-from onnxlink._errors import Inexact, InvalidModelError, LinkError
+from onnxlink._errors import Inexact
 from onnxlink.analysis import schemas
 from onnxlink.analysis.facts import Facts
 from onnxlink.analysis.surroundings import Surroundings
@@ -23,12 +23,13 @@ from onnxlink.graph.imports import (
     versions_of,
 )
 from onnxlink.graph.index import spliced
-from onnxlink.graph.walk import root_graphs
+from onnxlink.graph.walk import root_graphs, subgraphs
+from onnxlink.opsets.conformance import conformance_to
 from onnxlink.opsets.expander import Expander
 from onnxlink.opsets.place import Place
 from onnxlink.opsets.refusal import ConversionError, opset_name
-from onnxlink.opsets.rewrite import Rewrite, require
-from onnxlink.opsets.route import Route, require_conformance, route
+from onnxlink.opsets.rewrite import Rewrite, apply, require
+from onnxlink.opsets.route import Route, route
 from onnxlink.opsets.traversal import Traversal
 from onnxlink.storage.skeleton import Skeleton
 
@@ -50,8 +51,9 @@ class Converter(Traversal):
         self._movable = calls.functions if functions is None else functions
         concerned = [id_ for id_ in calls.functions if self._is_concerned(id_, calls, targets)]
         super().__init__(skeleton, calls, targets, calls.reaching(concerned))
-        self._expander = Expander(self._rewrite_schema_body)
+        self.expander = Expander(self._rewrite_schema_body, self._convert_replacement)
         self.rewritten: Counter[str] = Counter()
+        self._ready: set[Hashable] = set()  # replacements that fit the targets as they are
 
     @property
     def has_work(self) -> bool:
@@ -61,8 +63,10 @@ class Converter(Traversal):
         model = self.context.skeleton.proto
         super().run()
         self._import_targets(model, used_domains(root_graphs(model)))
-        if self._moves or self.rewritten:
-            raise_ir_version(model, FIRST_IR_WITH_CONSTANT_INITIALIZERS if self.rewritten else 0)
+        if self.rewritten or self.expander.has_added_constants:
+            raise_ir_version(model, FIRST_IR_WITH_CONSTANT_INITIALIZERS)
+        elif self._moves:
+            raise_ir_version(model, 0)
 
     def rewrite_function(self, function: FunctionProto, site: Surroundings) -> FunctionProto:
         if function_id(function) in self._movable:
@@ -79,22 +83,16 @@ class Converter(Traversal):
     def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
         domain, op_type = node.domain, node.op_type
         source = place.facts.versions.get(domain)
-        if source is None or callee_id(node) in self.context.calls.functions:
+        functions = self.context.calls.functions
+        if source is None or (functions and callee_id(node) in functions):
             return super().rewrite_node(node, place)
         target = place.targets.setdefault(domain, source)
         inner = self.descend(node, place)
         way = route(domain, op_type, source, target)
         try:
-            nodes = None if way.is_harmless else self._follow(way, node, inner, place)
+            nodes = self._follow(way, node, inner, place) if way.rules or way.conformance else None
         except Inexact as reason:
             nodes = self._fall_back_on_body(node, source, target, place, str(reason))
-        except (TypeError, IndexError, KeyError, AttributeError, ValueError) as error:
-            if isinstance(error, LinkError):
-                raise
-            raise InvalidModelError(
-                f"Cannot convert {place.describe(node)}: its attributes or inputs do not fit "
-                f"{op_type} at {opset_name(domain, source)}."
-            ) from error
         if nodes is None:
             return None if inner is None else [inner]
         if not place.is_replacement:
@@ -108,40 +106,46 @@ class Converter(Traversal):
         result = inner or node
         if way.rules:
             rewrite = Rewrite(node, place)
-            rewrite.node.CopyFrom(result)
+            if inner is not None:
+                rewrite.node.CopyFrom(inner)
             for version, rule in way.rules:
                 rewrite.version = version
-                rule(rewrite)
+                apply(rule, rewrite, node, place)
                 if rewrite.is_restructured:
                     break
             is_changed = rewrite.is_restructured or rewrite.node != result
             require(place.may_rewrite or not is_changed, "it would have to be rewritten")
             if rewrite.is_restructured:
-                return self._convert_replacement(rewrite, place)
+                return self._convert_replacement(rewrite)
             result = rewrite.node if is_changed else result
-        if way.must_conform_to is not None:
-            require_conformance(result, way.must_conform_to, place.facts)
+        if way.conformance is not None:
+            way.conformance.require(result, place.facts)
         return None if result is node or result is inner else [result]
 
-    def _convert_replacement(self, rewrite: Rewrite, place: Place) -> list[NodeProto]:
+    def _convert_replacement(self, rewrite: Rewrite) -> list[NodeProto]:
         """Convert the nodes that a rule wrote, from the opset that it wrote them for."""
-        nodes = rewrite.nodes()
+        nodes, place = rewrite.nodes(), rewrite.place
+        place.targets.setdefault("", ANY_DEFAULT_OPSET)
         # A rule of another domain writes its standard operators for ANY_DEFAULT_OPSET.
         written_for = {"": ANY_DEFAULT_OPSET, rewrite.original.domain: rewrite.version}
         versions = place.facts.versions | written_for
-        stands_for = rewrite.original.output[:]
-        facts = Facts(
-            GraphProto(node=nodes), versions, self.context, place.facts, stands_for=stands_for
-        )
-        place.targets.setdefault("", ANY_DEFAULT_OPSET)
+        outline = _outline(nodes, versions, place)
+        if outline in self._ready:
+            return nodes
+        graph, stands_for = GraphProto(node=nodes), rewrite.original.output[:]
+        facts = Facts(graph, versions, self.context, place.facts, stands_for=stands_for)
         try:
             for node in facts.graph.node:
-                schema = schemas.schema_at(node.domain, node.op_type, versions[node.domain])
-                if schema is not None and versions[node.domain] <= place.targets[node.domain]:
-                    require_conformance(node, schema, facts)
-            return spliced(facts.index.nodes, self.replacements(replace(place, facts=facts)))
+                version = versions[node.domain]
+                check = conformance_to(node.domain, node.op_type, version)
+                if check is not None and version <= place.targets[node.domain]:
+                    check.require(node, facts)
+            replacements = self.replacements(replace(place, facts=facts))
         except ConversionError as error:
             raise Inexact(error.reason) from None
+        if outline is not None and not replacements:
+            self._ready.add(outline)
+        return spliced(facts.index.nodes, replacements)
 
     def _fall_back_on_body(
         self, node: NodeProto, source: int, target: int, place: Place, reason: str
@@ -149,12 +153,16 @@ class Converter(Traversal):
         schema = schemas.schema_at(node.domain, node.op_type, source)
         if place.may_rewrite and schema is not None and schemas.has_body(schema):
             try:
-                return self._expander.expand(node, schema, place)
+                return self.expander.expand(node, schema, place)
             except Inexact as second_reason:
                 reason = f"{reason}, and {second_reason}"
         versions = f"from {opset_name(node.domain, source)} to {target}"
         message = f"Cannot convert {place.describe(node)} {versions}: {reason}."
-        raise ConversionError(message, node.domain, f"{node.op_type}: {reason}")
+
+        def retry(version: int) -> None:
+            self.rewrite_node(node, place.retargeted({node.domain: version}))
+
+        raise ConversionError(message, node.domain, f"{node.op_type}: {reason}", retry)
 
     def _rewrite_schema_body(self, graph: GraphProto, place: Place) -> None:
         """Convert a schema body without counting its nodes, which are not the model's own."""
@@ -178,3 +186,32 @@ class Converter(Traversal):
         versions = {d: self.targets.get(d, v) for d, v in versions_of(importer).items()}
         gained = {d: v for d, v in self.targets.items() if d in used and d not in versions}
         set_versions(importer, versions | gained)
+
+
+def _outline(nodes: list[NodeProto], versions: Versions, place: Place) -> Hashable | None:
+    """All that decides whether new nodes fit the targets, so that they are inferred only once.
+
+    None if more may matter: they need a rule, or read a value that is no tensor of a known type.
+    """
+    parts: list[Hashable] = []
+    positions = {"": 0}
+    for node in nodes:
+        domain, op_type = node.domain, node.op_type
+        step = domain, op_type, versions[domain], place.targets[domain]
+        if route(*step).rules or subgraphs(node):
+            return None
+        inputs = node.input[:]
+        for name in inputs:
+            if name not in positions:
+                if name in place.constants:
+                    parts.append(place.constants[name].dtype)
+                elif element := place.facts.element_type(name):
+                    parts.append(element)
+                else:
+                    return None
+                positions[name] = len(positions)
+        for name in node.output[:]:
+            positions.setdefault(name, len(positions))
+        attributes = [attribute.SerializeToString() for attribute in node.attribute[:]]
+        parts.append((step, len(node.output), *map(positions.get, inputs), *attributes))
+    return tuple(parts)

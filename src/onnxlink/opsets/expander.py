@@ -1,16 +1,18 @@
-"""Replacing a node by its schema's body."""
+"""Replacing a node by its body."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 
-from onnx import FunctionProto, GraphProto, NodeProto
+from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto
 from onnx.defs import OpSchema
 
 from onnxlink._errors import Inexact
 from onnxlink.analysis.call_site import CallSite, Variants
 from onnxlink.analysis.facts import Facts
+from onnxlink.analysis.surroundings import Array
 from onnxlink.graph.binding import Body, localize
 from onnxlink.graph.imports import versions_of
 from onnxlink.graph.index import Index
@@ -18,26 +20,42 @@ from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import free_names, subgraphs
-from onnxlink.opsets import bodies
+from onnxlink.opsets.bodies.common import BODY_OPSET
+from onnxlink.opsets.bodies.own import own_body
+from onnxlink.opsets.bodies.schema import is_typed, schema_body, with_all_attributes
 from onnxlink.opsets.place import Place
 from onnxlink.opsets.refusal import ConversionError
-from onnxlink.opsets.rewrite import require
+from onnxlink.opsets.rewrite import Rewrite, Rule, apply, require
 
 # No schema body has a name that starts so, which keeps the caller's names apart from the body's.
 # Some schemas parse the names that they are given, so these must be identifiers.
 _CALLERS = "caller__"
 
 
+@dataclass
+class _Template:
+    body: Body
+    # Further inputs of the body. As initializers they serve all its calls, and cost no nodes.
+    constants: dict[str, Array] = field(default_factory=dict)
+
+
 class Expander:
     """Builds each body once for its attributes and types, and places it for each node."""
 
-    def __init__(self, rewrite_graph: Callable[[GraphProto, Place], None]) -> None:
-        self._rewrite_graph = rewrite_graph
-        self._bodies: Variants[Body] = Variants()
+    def __init__(
+        self,
+        convert_graph: Callable[[GraphProto, Place], None],
+        convert_rewrite: Callable[[Rewrite], list[NodeProto]],
+    ) -> None:
+        self._convert_graph, self._convert_rewrite = convert_graph, convert_rewrite
+        self._templates: Variants[_Template] = Variants()
+        self.has_added_constants = False
 
     def expand(self, node: NodeProto, schema: OpSchema, place: Place) -> list[NodeProto]:
+        """The nodes of a body at the targets: our own if there is one, and else onnx's."""
         facts = place.facts
-        call = bodies.with_all_attributes(node, schema, facts)
+        write = own_body(node, facts)
+        call = with_all_attributes(node, schema, facts)
         captured = [*dict.fromkeys(n for graph in subgraphs(call) for n in free_names(graph))]
         arguments = {f"{_CALLERS}{i}": name for i, name in enumerate(call.input[:] + captured)}
         formals = list(arguments)
@@ -50,19 +68,60 @@ class Expander:
         for graph in subgraphs(call):
             localize(graph, free, lambda _: names.fresh(f"{_CALLERS}local"))
 
-        key = call.SerializeToString(), facts.versions[node.domain], tuple(place.targets.items())
-        body = self._bodies.get(key, site, partial(self._build, call, schema, formals, site, place))
-        label = place.labels().claim(node.name or node.op_type)
-        placed = body.place(label, [*arguments.values(), *filter(None, node.output)])
-        pass_on_annotations(node, placed.node)
-        return placed.node[:]
+        def build() -> _Template:
+            if write is None:
+                return _Template(self._schema_body(call, schema, formals, site, place))
+            guarded = partial(apply, write, blamed=node, place=place)
+            return self._own_body(guarded, call, formals, site, place)
 
-    def _build(
+        versions = facts.versions[node.domain], *place.targets.items()
+        try:
+            template = self._templates.get((call.SerializeToString(), versions, write), site, build)
+        except Inexact as error:
+            reason = str(error)
+            for formal, name in arguments.items():
+                reason = reason.replace(repr(formal), repr(name))
+            raise Inexact(reason) from None
+        if write is not None:
+            place.released.update(filter(None, node.input))
+        return self._placed(template, node, [*arguments.values()], place)
+
+    def _placed(
+        self, template: _Template, node: NodeProto, inputs: list[str], place: Place
+    ) -> list[NodeProto]:
+        label = place.labels().claim(node.name or node.op_type)
+        constants = [
+            place.shared_constant(value, partial("{}/{}".format, label, name))
+            for name, value in template.constants.items()
+        ]
+        self.has_added_constants |= bool(constants)
+        nodes = template.body.place(label, [*inputs, *constants, *filter(None, node.output)]).node
+        pass_on_annotations(node, nodes)
+        return nodes[:]
+
+    def _own_body(
+        self, write: Rule, call: NodeProto, formals: list[str], site: CallSite, place: Place
+    ) -> _Template:
+        outputs = [*filter(None, call.output)]
+        alone = GraphProto(node=[call], output=[ValueInfoProto(name=name) for name in outputs])
+        facts = Facts(alone, place.facts.versions, place.facts.context, site)
+        inner = Place.root(facts, place.targets, call.op_type)
+        rewrite = Rewrite(call, inner, has_folder=False)
+        rewrite.version = BODY_OPSET
+        write(rewrite)
+        try:
+            graph = GraphProto(node=self._convert_rewrite(rewrite))
+        except Inexact as reason:
+            raise Inexact(f"its body cannot be converted either ({reason})") from None
+        constants = {n: inner.constants[n] for n in free_names(graph) if n in inner.constants}
+        return _Template(Body(graph, [*formals, *constants], outputs, []), constants)
+
+    def _schema_body(
         self, call: NodeProto, schema: OpSchema, formals: list[str], site: CallSite, place: Place
     ) -> Body:
-        typed = bodies.is_typed(schema)
+        typed = is_typed(schema)
         input_types = [site.shaped_type_of(name) if name and typed else None for name in call.input]
-        function = bodies.schema_body(call, schema, input_types, place.targets[schema.domain])
+        function = schema_body(call, schema, input_types, place.targets[schema.domain])
         graph = _bound(function, call)
         outputs = [value.name for value in graph.output]
         versions = place.facts.versions | versions_of(function)
@@ -78,7 +137,7 @@ class Expander:
             raise Inexact(f"the body that onnx has for it does not fit its types ({fault})")
         inner = Place.root(facts, place.targets, schema.name)
         try:
-            self._rewrite_graph(graph, inner)
+            self._convert_graph(graph, inner)
         except ConversionError as error:
             reason = error.reason.rstrip(".")
             raise Inexact(f"its body cannot be converted either ({reason})") from None

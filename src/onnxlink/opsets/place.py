@@ -11,10 +11,11 @@ from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from onnxlink.analysis.facts import Facts
 from onnxlink.analysis.surroundings import Array
+from onnxlink.fast import Census
 from onnxlink.graph.imports import Versions
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Labels
-from onnxlink.graph.walk import describe_node
+from onnxlink.graph.walk import describe_node, initializer_names
 from onnxlink.opsets.refusal import ConversionError
 
 FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
@@ -40,6 +41,11 @@ class Place:
     def inside(self, facts: Facts) -> Place:
         return Place(facts, facts, self.targets, self.labels, self.function, self.may_rewrite, self)
 
+    def retargeted(self, versions: Versions) -> Place:
+        """The same place before any rewrite, on its way to other opsets."""
+        targets = self.targets | versions
+        return Place(self.facts, self.home, targets, self.labels, self.function, self.may_rewrite)
+
     @property
     def is_replacement(self) -> bool:
         return self.facts is not self.home
@@ -48,7 +54,7 @@ class Place:
         return describe_node(node) + (f" in {self.function!r}" if self.function else "")
 
     def shared_constant(self, value: Array, name: Callable[[], str]) -> str:
-        key = value.dtype.name, value.shape, value.tobytes()
+        key = value.dtype, value.shape, value.tobytes()
         if key not in self.constant_names:
             self.constant_names[key] = new = name()
             self.constants[new] = value
@@ -68,8 +74,15 @@ class Place:
             graph.node.insert(position, node)
         model = self.home.context.skeleton.proto
         is_read_by_training = model.training_info and self.home.graph is model.graph
-        if self.released and not is_read_by_training:
-            outer_values = Index(graph).remove_unread(self.released)
+        if not self.released or is_read_by_training:
+            return
+        # The census is much quicker than a map of readers, which only dead nodes call for.
+        census, index = Census(graph), Index(graph)
+        unread = self.released.difference(census.read_names(), index.inputs, index.outputs)
+        if not census.has_subgraphs and unread <= set(initializer_names(graph)):
+            index.remove_values(unread)
+        elif unread:
+            outer_values = index.remove_unread(unread)
             if self.outer is not None:
                 self.outer.released |= outer_values
 

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, helper
+from onnx import NodeProto, helper
 
-from onnxlink._errors import Inexact
+from onnxlink._errors import Inexact, InvalidModelError, LinkError
 from onnxlink.analysis.surroundings import Array
 from onnxlink.graph import types
-from onnxlink.graph.edit import copy_of, remove_where
+from onnxlink.graph.edit import copy_of
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
+from onnxlink.opsets.attributes import attribute_of, value_of
 from onnxlink.opsets.place import Place
+from onnxlink.opsets.refusal import opset_name
 
 
 def require(condition: object, reason: str) -> None:
@@ -31,10 +32,13 @@ class Rewrite:
     written `domain.Name`.
     """
 
-    def __init__(self, node: NodeProto, place: Place) -> None:
+    def __init__(self, node: NodeProto, place: Place, *, has_folder: bool = True) -> None:
+        """New names go into a folder named after the node, unless the caller will add one."""
+        self._folder = None if has_folder else ""
+        self._roles = Names()
         self.original, self.node = node, copy_of(node)
         self.place, self.facts = place, place.facts
-        self.version = place.facts.versions[node.domain]
+        self.source = self.version = place.facts.versions[node.domain]
         self.target = place.targets[node.domain]
         self.is_restructured = False
         self.is_removed = False
@@ -46,24 +50,31 @@ class Rewrite:
     def get(self, name: str, default: Any = None) -> Any:
         for written in self.node.attribute[:]:
             if written.name == name and (attribute := self.facts.resolved(written)) is not None:
-                value = helper.get_attribute_value(attribute)
-                return value.decode(errors="replace") if isinstance(value, bytes) else value
+                return value_of(attribute)
         return default
 
     def pop(self, name: str, default: Any = None) -> Any:
-        value = self.get(name, default)
-        self.drop(name)
-        return value
+        for index, written in enumerate(self.node.attribute[:]):
+            if written.name == name:
+                attribute = self.facts.resolved(written)
+                value = default if attribute is None else value_of(attribute)
+                del self.node.attribute[index]
+                return value
+        return default
 
     def drop(self, *names: str) -> None:
-        remove_where(self.node.attribute, lambda attribute: attribute.name in names)
+        attributes = self.node.attribute
+        for index in reversed(range(len(attributes))):
+            if attributes[index].name in names:
+                del attributes[index]
 
     def set(self, **values: Any) -> None:
+        attributes = self.node.attribute
+        present = {attribute.name: attribute for attribute in attributes[:]}
         for name, value in values.items():
-            new = _attribute(name, value)
-            old = next((a for a in self.node.attribute[:] if a.name == name), None)
-            if old is None:
-                self.node.attribute.append(new)
+            new = attribute_of(name, value)
+            if (old := present.get(name)) is None:
+                attributes.append(new)
             else:
                 if old.doc_string:
                     new.doc_string = old.doc_string
@@ -73,19 +84,23 @@ class Rewrite:
 
     def input(self, index: int) -> str:
         """The name of an input, or "" if it is omitted."""
-        name = self.node.input[index] if index < len(self.node.input) else ""
+        inputs = self.node.input
+        name = inputs[index] if index < len(inputs) else ""
         return name if self.facts.is_given(name) else ""
 
     def set_input(self, index: int, name: str) -> None:
-        inputs = self.node.input[:] + [""] * (index + 1 - len(self.node.input))
+        inputs = self.node.input[:]
+        inputs += [""] * (index + 1 - len(inputs))
         if inputs[index] not in ("", name):
             self.place.released.add(inputs[index])
         inputs[index] = name
         self._set_inputs(inputs)
 
     def keep_inputs(self, count: int) -> None:
-        for index in reversed(range(count, len(self.node.input))):
-            self.set_input(index, "")
+        inputs = self.node.input[:]
+        if len(inputs) > count:
+            self.place.released.update(filter(None, inputs[count:]))
+            self._set_inputs(inputs[:count])
 
     def uses_output(self, index: int) -> bool:
         return index < len(self.node.output) and self.facts.is_read(self.node.output[index])
@@ -130,8 +145,7 @@ class Rewrite:
 
     def literal(self, value: Any, dtype: Any = np.int64) -> str:
         """The name of a constant. It is an initializer wherever it can be, to save a node."""
-        with np.errstate(over="ignore"):
-            array = np.asarray(value, dtype)
+        array = np.asarray(value, dtype) if dtype is np.int64 else _rounded(value, dtype)
         return self.place.shared_constant(array, lambda: self.fresh("constant"))
 
     def literal_like(self, value: float, index: int) -> str:
@@ -174,25 +188,43 @@ class Rewrite:
             self.node.domain = domain
         self.is_restructured = True
 
+    def replace_by(self, *results: str) -> None:
+        """Remove this node, and let `results` be its outputs. What they do not need is left out."""
+        self.place.released.update(filter(None, self.node.input))
+        made = {node.output[0] for node in self._before}
+        renamed: dict[str, str] = {}
+        for output, result in zip(self.node.output, results, strict=False):
+            if output:
+                is_free = result in made and result not in renamed
+                renamed[result if is_free else self.before("Identity", result)] = output
+        self._drop_unneeded(*renamed)
+        for node in self._before:
+            node.input[:] = [renamed.get(name, name) for name in node.input]
+            node.output[:] = [renamed.get(name, name) for name in node.output]
+        self.is_removed = self.is_restructured = True
+
     def become_stored(self, value: Array) -> None:
         """Make this node's output an initializer."""
         self.place.constants[self.node.output[0]] = value
         self.is_removed = self.is_restructured = True
 
     def fresh(self, role: str) -> str:
-        return f"{self._label}/{self._roles.fresh(role)}"
+        if self._folder is None:
+            label = self.place.labels().claim(self.original.name or self.original.op_type)
+            self._folder = f"{label}/"
+        return self._folder + self._roles.fresh(role)
 
     def nodes(self) -> list[NodeProto]:
         pass_on_annotations(self.original, self._before + self._after)
-        return [] if self.is_removed else [*self._before, self.node, *self._after]
+        return self._before if self.is_removed else [*self._before, self.node, *self._after]
 
-    @cached_property
-    def _label(self) -> str:
-        return self.place.labels().claim(self.original.name or self.original.op_type)
-
-    @cached_property
-    def _roles(self) -> Names:
-        return Names()
+    def _drop_unneeded(self, *results: str) -> None:
+        needed, kept = {*results}, []
+        for node in reversed(self._before):
+            if node.output[0] in needed:
+                needed.update(node.input)
+                kept.append(node)
+        self._before = kept[::-1]
 
     def _set_inputs(self, inputs: list[str]) -> None:
         while inputs and not inputs[-1]:
@@ -205,28 +237,41 @@ class Rewrite:
         self.is_restructured = True
         domain, _, op_type = op_type.rpartition(".")
         name = self.fresh(op_type)
-        node = helper.make_node(op_type, inputs, [name], name, domain=domain or None)
-        node.attribute.extend(_attribute(key, value) for key, value in attributes.items())
+        node = NodeProto(op_type=op_type, input=inputs, output=[name], name=name)
+        if domain:
+            node.domain = domain
+        for key, value in attributes.items():
+            node.attribute.append(attribute_of(key, value))
         return node
 
 
 Rule = Callable[[Rewrite], None]
 
 
-def _attribute(name: str, value: Any) -> AttributeProto:
-    if isinstance(value, np.ndarray):
-        kind = AttributeProto.FLOATS if value.dtype.kind == "f" else AttributeProto.INTS
-        return helper.make_attribute(name, value.ravel().tolist(), attr_type=kind)
-    if isinstance(value, list) and not value:
-        return helper.make_attribute(name, value, attr_type=AttributeProto.INTS)
-    return helper.make_attribute(name, value)
+def apply(rule: Rule, rewrite: Rewrite, blamed: NodeProto, place: Place) -> None:
+    """Rules take a node to fit its schema, and fail in any way on one that does not."""
+    try:
+        rule(rewrite)
+    except (TypeError, LookupError, AttributeError, ValueError, ZeroDivisionError) as error:
+        if isinstance(error, LinkError):
+            raise
+        opset = opset_name(blamed.domain, place.facts.versions[blamed.domain])
+        raise InvalidModelError(
+            f"Cannot convert {place.describe(blamed)}: its attributes or inputs do not fit "
+            f"{blamed.op_type} at {opset}."
+        ) from error
 
 
 def exact_float(value: Array, what: str) -> float:
     """A scalar as an attribute holds it."""
     require(value.size == 1, f"its {what} is not a scalar")
     number = float(value.item())
-    with np.errstate(over="ignore"):
-        fits = float(np.float32(number)) == number or np.isnan(number)
+    fits = float(_rounded(number, np.float32)) == number or np.isnan(number)
     require(fits, f"its {what} {number!r} would be rounded in a 32-bit attribute")
     return number
+
+
+def _rounded(value: Any, dtype: Any) -> Array:
+    """A number that is too large for the type becomes an infinity."""
+    with np.errstate(over="ignore"):
+        return np.asarray(value, dtype)

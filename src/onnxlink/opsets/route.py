@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache, partial
 
-from onnx import NodeProto, helper
+import numpy as np
 from onnx.defs import OpSchema
 
 from onnxlink._errors import Inexact
 from onnxlink.analysis import schemas
-from onnxlink.analysis.facts import Facts
-from onnxlink.analysis.ties import parameters_of
-from onnxlink.graph import types
 from onnxlink.opsets import steps
+from onnxlink.opsets.attributes import value_of
+from onnxlink.opsets.bodies.dropped import SUCCESSORS
+from onnxlink.opsets.conformance import Conformance, narrowed_types
 from onnxlink.opsets.refusal import opset_name
 from onnxlink.opsets.rewrite import Rewrite, Rule, require
 
@@ -24,11 +24,7 @@ _RUNTIME_OPERATORS = ("LayerNormalization", "SimplifiedLayerNormalization")
 @dataclass(frozen=True)
 class Route:
     rules: tuple[tuple[int, Rule], ...] = ()  # each with the opset that it leads to
-    must_conform_to: OpSchema | None = None
-
-    @property
-    def is_harmless(self) -> bool:
-        return not self.rules and self.must_conform_to is None
+    conformance: Conformance | None = None  # if the target takes fewer types
 
 
 @cache
@@ -44,6 +40,9 @@ def route(domain: str, op_type: str, source: int, target: int) -> Route:
     if start is None:
         if not domain and op_type in _RUNTIME_OPERATORS:
             return Route()
+        if not domain and op_type in SUCCESSORS:
+            first_without, successor = SUCCESSORS[op_type]
+            return Route(((first_without, successor),) if target >= first_without else ())
         return _refusal(target, f"{opset_name(domain, source)} has no such operator")
     history = schemas.history(domain, op_type)
     low, high = sorted((source, target))
@@ -54,14 +53,17 @@ def route(domain: str, op_type: str, source: int, target: int) -> Route:
     ]
     if end is None and (domain, op_type, history[0].since_version) not in steps.STEPS:
         return _refusal(target, f"it came with {opset_name(domain, history[0].since_version)}")
-    rules = []
+    rules: list[tuple[int, Rule]] = []
+    if not domain and target < steps.DOUBLES_RUN_FROM.get(op_type, 0) <= source:
+        rules.append((source, _refuse_doubles))
     for older, newer in crossed if source < target else reversed(crossed):
         if (rule := _rule(older, newer, going_up=source < target)) is not None:
             rules.append((newer.since_version - (source > target), rule))
-    may_not_conform = end is not None and (
-        schemas.takes_fewer_types(start, end) or end.min_input > start.min_input
-    )
-    return Route(tuple(rules), end if may_not_conform else None)
+    if end is not None and end.min_input > start.min_input:
+        rules.append((target, partial(_require_inputs, end.min_input)))
+    if end is None or not narrowed_types(start, end):
+        return Route(tuple(rules))
+    return Route(tuple(rules), Conformance(end, start))
 
 
 def _refusal(target: int, reason: str) -> Route:
@@ -70,6 +72,14 @@ def _refusal(target: int, reason: str) -> Route:
 
 def _refuse(reason: str, _: Rewrite) -> None:
     raise Inexact(reason)
+
+
+def _require_inputs(count: int, node: Rewrite) -> None:
+    require(len(node.node.input) >= count, f"it needs {count} inputs there")
+
+
+def _refuse_doubles(node: Rewrite) -> None:
+    require(node.dtype(0) != np.float64, "onnxruntime cannot run it on doubles there")
 
 
 def _rule(older: OpSchema | None, newer: OpSchema, *, going_up: bool) -> Rule | None:
@@ -84,51 +94,41 @@ def _rule(older: OpSchema | None, newer: OpSchema, *, going_up: bool) -> Rule | 
         if older is not None and schemas.signature(older) == schemas.signature(newer):
             return None
         return partial(_refuse, f"its version {version} is newer than this onnxlink")
-    return step.up if going_up else partial(_step_down, step.down, older, newer)
+    if going_up:
+        return step.up
+    return step.down if older is None else _StepDown(step.down, older, newer)
 
 
-def _step_down(rule: Rule | None, older: OpSchema | None, newer: OpSchema, node: Rewrite) -> None:
-    if rule is not None:
-        rule(node)
-    if older is None or node.node.op_type != newer.name:
-        return
-    known = older.attributes
-    for name in [
-        attribute.name for attribute in node.node.attribute if attribute.name not in known
-    ]:
-        definition = newer.attributes.get(name)
-        if definition is not None:
-            default = definition.default_value
-            neutral = helper.get_attribute_value(default) if default.type else None
-            neutral = neutral.decode() if isinstance(neutral, bytes) else neutral
-            value = node.pop(name, neutral)
-            require(value == neutral, f"the older operator has no {name}={_brief(value)}")
-    for index in range(older.max_input, len(node.node.input)):
-        require(
-            not node.input(index), f"the older operator has no input {newer.inputs[index].name}"
-        )
-    for index in range(older.max_output, len(node.node.output)):
-        name = newer.outputs[index].name
-        require(not node.uses_output(index), f"the older operator has no output {name}")
-    del node.node.input[older.max_input :], node.node.output[older.max_output :]
+class _StepDown:
+    """Runs a step's rule, then removes what the step added, or refuses if that matters."""
+
+    def __init__(self, rule: Rule | None, older: OpSchema, newer: OpSchema) -> None:
+        self._rule, self._newer, self._op_type = rule, newer, newer.name
+        self._most_inputs, self._most_outputs = older.max_input, older.max_output
+        self._neutral_values = {
+            name: value_of(definition.default_value) if definition.default_value.type else None
+            for name, definition in newer.attributes.items()
+            if name not in older.attributes
+        }
+
+    def __call__(self, node: Rewrite) -> None:
+        if self._rule is not None:
+            self._rule(node)
+        if node.is_removed or node.node.op_type != self._op_type:
+            return
+        for name, neutral in self._neutral_values.items():
+            if (value := node.pop(name, neutral)) != neutral:
+                raise Inexact(f"the older operator has no {name}={_brief(value)}")
+        inputs, outputs = node.node.input, node.node.output
+        while len(inputs) > self._most_inputs:
+            if node.input(last := len(inputs) - 1):
+                raise Inexact(f"the older operator has no input {self._newer.inputs[last].name}")
+            del inputs[last]
+        while len(outputs) > self._most_outputs:
+            if node.uses_output(last := len(outputs) - 1):
+                raise Inexact(f"the older operator has no output {self._newer.outputs[last].name}")
+            del outputs[last]
 
 
 def _brief(value: object) -> str:
     return repr(value) if isinstance(value, int | float | str | list) else "..."
-
-
-def require_conformance(node: NodeProto, schema: OpSchema, facts: Facts) -> None:
-    """Refuse types that `schema` does not take. A type that cannot be known is trusted."""
-    require(len(node.input) >= schema.min_input, f"it needs {schema.min_input} inputs there")
-    bound: dict[str, str] = {}
-    for name, parameter in parameters_of(node, schema):
-        type_ = facts.type_of(name)
-        if type_ is None and (element := facts.element_type(name)):
-            type_ = helper.make_tensor_type_proto(element, None)
-        if type_ is None or types.tensor_part(type_) is None:
-            continue
-        actual = schemas.type_string(type_)
-        require(actual in parameter.types, f"{parameter.name} cannot be a {actual} there")
-        if parameter.is_homogeneous:
-            first = bound.setdefault(parameter.type_str, actual)
-            require(first == actual, f"it cannot mix {first} and {actual} there")

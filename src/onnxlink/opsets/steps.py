@@ -15,6 +15,7 @@ import numpy as np
 from onnxlink.opsets.rewrite import Rule
 from onnxlink.opsets.rules import (
     arithmetic,
+    attention,
     control,
     labels,
     layers,
@@ -37,6 +38,13 @@ ML = "ai.onnx.ml"
 
 # The opsets whose steps have been read, text and all.
 JUDGED = {"": range(8, 30), ML: range(2, 6)}
+
+# The first opset at which onnxruntime runs these on doubles, mostly by way of their bodies.
+DOUBLES_RUN_FROM = {
+    **dict.fromkeys(["Max", "MaxPool", "Min"], 8),
+    **dict.fromkeys(["LeakyRelu", "PRelu"], 16),
+    **dict.fromkeys(["Elu", "HardSigmoid", "Selu", "Softplus", "Softsign", "ThresholdedRelu"], 18),
+}
 
 
 @dataclass(frozen=True)
@@ -92,6 +100,7 @@ _DEFAULT_DOMAIN: list[tuple[int, str, Step]] = [
     (11, "Slice", Step(down=shapes.slice_down_11)),
     (11, "TopK", Step(down=arithmetic.top_k_down_11)),
     (12, "ArgMax ArgMin", Step(down=arithmetic.arg_extreme_down_12)),
+    (12, "Clip", Step(down=arithmetic.clip_down_12)),
     (12, "Constant", Step(down=shapes.constant_down)),
     (12, "Dropout", Step(layers.dropout_up_12, layers.dropout_down_12)),
     (12, "GatherND", ADDITIONS),
@@ -109,6 +118,7 @@ _DEFAULT_DOMAIN: list[tuple[int, str, Step]] = [
     (14, "Trilu", Step(down=shapes.trilu_down_14)),
     (15, "Shape", Step(down=shapes.shape_down_15)),
     (16, "RoiAlign", Step(sampling.roi_align_up_16, sampling.roi_align_down_16)),
+    (16, "Scan", Step(down=control.scan_down_16)),
     (16, _SCATTERS, ADDITIONS),
     (18, _REDUCTIONS, Step(_AXES_TO_INPUT, arithmetic.reduce_down)),
     (18, _SCATTERS, Step(down=lacks_value("reduction", "max", "min"))),
@@ -127,10 +137,10 @@ _DEFAULT_DOMAIN: list[tuple[int, str, Step]] = [
     (21, "DequantizeLinear", ADDITIONS),
     (21, "GroupNormalization", Step(layers.group_norm_up_21, layers.group_norm_down_21)),
     (21, "QuantizeLinear", Step(down=quantization.quantize_down_21)),
-    (22, "AveragePool MaxPool", Step(layers.pool_up_22, layers.pool_down_22)),
+    (22, "AveragePool LpPool MaxPool", Step(layers.pool_up_22, layers.pool_down_22)),
     (23, "DequantizeLinear", Step(down=quantization.scale_type_only("output_dtype"))),
     (23, "QuantizeLinear", Step(down=quantization.scale_type_only("precision"))),
-    (24, "Attention", ADDITIONS),
+    (24, "Attention", Step(attention.up_24, attention.down_24)),
     (24, "Cast CastLike", Step(quantization.cast_up_24, quantization.cast_down_24)),
     (25, "Attention", ADDITIONS),
     (27, "Range", Step(down=without("stash_type"))),
@@ -139,7 +149,11 @@ _DEFAULT_DOMAIN: list[tuple[int, str, Step]] = [
     (29, "CausalConvWithState LinearAttention", ADDITIONS),
     (29, "Gemm", Step(down=arithmetic.gemm_down_29)),
     (29, "HammingWindow", Step(arithmetic.hamming_up_29, arithmetic.hamming_down_29)),
-    (29, "MeanVarianceNormalization", Step(down=layers.spell_out_axes)),
+    (
+        29,
+        "MeanVarianceNormalization",
+        Step(layers.mean_variance_up_29, layers.mean_variance_down_29),
+    ),
     (29, _SCATTERS, Step(down=lacks_value("reduction", "mean"))),
 ]
 

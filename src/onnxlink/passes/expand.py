@@ -14,7 +14,7 @@ from onnxlink._report import Report
 from onnxlink.analysis import schemas
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id
 from onnxlink.graph.imports import Versions
-from onnxlink.opsets.bodies import declines_references
+from onnxlink.opsets.bodies.schema import declines_references, is_typed
 from onnxlink.opsets.converter import Converter
 from onnxlink.opsets.place import Place
 from onnxlink.opsets.rewrite import require
@@ -52,6 +52,8 @@ class ExpandingConverter(Converter):
     ) -> None:
         self._expansion = expansion
         super().__init__(skeleton, calls, targets, functions)
+        inputs = skeleton.proto.graph.input
+        self._untyped_inputs = {value.name for value in inputs if not value.HasField("type")}
         self._nodes_made = 0
         self.expanded: Counter[str] = Counter()
         self.unexpanded: list[str] = []
@@ -72,20 +74,19 @@ class ExpandingConverter(Converter):
         return super().rewrite_node(node, place)
 
     def _expand(self, node: NodeProto, schema: OpSchema, place: Place) -> list[NodeProto] | None:
+        untyped = self._untyped_inputs.intersection(node.input)
+        if untyped and place.function is None and is_typed(schema):
+            raise InvalidModelError(
+                f"Cannot expand {place.describe(node)}: "
+                f"the input {min(untyped)!r} must have a type."
+            )
         try:
             if not self._expansion.may_fix_attributes:
                 is_tied = declines_references(node, schema, place.facts)
                 require(not is_tied, "its body depends on an attribute that each call gives")
-            nodes = self._expander.expand(node, schema, place)
+            nodes = self.expander.expand(node, schema, place)
         except Inexact as reason:
-            message = f"Cannot expand {place.describe(node)}: {reason}."
-            inputs = self.context.skeleton.proto.graph.input
-            untyped = {value.name for value in inputs if not value.HasField("type")}
-            if place.function is None and (names := untyped.intersection(node.input)):
-                raise InvalidModelError(
-                    f"{message} The input {min(names)!r} must have a type."
-                ) from None
-            self.unexpanded.append(message)
+            self.unexpanded.append(f"Cannot expand {place.describe(node)}: {reason}.")
             return None
         self.expanded[node.op_type] += 1
         self._nodes_made += len(nodes)

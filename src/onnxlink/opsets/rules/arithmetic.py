@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxlink.opsets.rewrite import Rewrite, exact_float, require
+from onnxlink.opsets.bodies.activations import clip
+from onnxlink.opsets.rewrite import Rewrite, require
 from onnxlink.opsets.rules.common import inputs_to_attributes
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
@@ -16,29 +17,39 @@ def clip_up_11(node: Rewrite) -> None:
     for index, (name, widest) in enumerate(bounds.items(), 1):
         value = node.pop(name, widest)
         # The old default is the range of a float, and the new one that of the input's type.
-        if value != widest or node.dtype(0) == np.float64:
+        if value != widest or node.dtype(0) in (np.float16, np.float64):
             node.set_input(index, node.literal_like(value, 0))
 
 
+def clip_down_12(node: Rewrite) -> None:
+    """It took no integers, and onnxruntime has it only for floats there."""
+    if (dtype := node.dtype(0)) is not None and (dtype == np.float64 or dtype.kind in "iu"):
+        clip(node)
+
+
 def clip_down_11(node: Rewrite) -> None:
-    low, high = node.input(1), node.input(2)
-    if all(_fits_attribute(node, index) for index in (1, 2) if node.input(index)):
-        for index, (name, widest) in enumerate({"min": -np.inf, "max": np.inf}.items(), 1):
-            if node.input(index):
-                node.set(**{name: exact_float(node.known(index, name), name)})
-            elif node.dtype(0) == np.float64:
-                node.set(**{name: widest})
-        node.keep_inputs(1)
-    elif low and high:
-        node.become("Min", node.before("Max", node.input(0), low), high)
-    else:
-        node.become("Max" if low else "Min", node.input(0), low or high)
+    dtype = node.dtype(0)
+    widest = float(np.finfo(np.float16).max) if dtype == np.float16 else _FLOAT_MAX
+    low, high = _clip_bound(node, 1, -widest), _clip_bound(node, 2, widest)
+    if low is None or high is None or dtype == np.float64:  # its default bounds are a float's
+        clip(node)
+        return
+    node.keep_inputs(1)
+    low = min(low, high)  # the upper bound wins, where the older operator fails
+    if low != -_FLOAT_MAX:
+        node.set(min=low)
+    if high != _FLOAT_MAX:
+        node.set(max=high)
 
 
-def _fits_attribute(node: Rewrite, index: int) -> bool:
+def _clip_bound(node: Rewrite, index: int, default: float) -> float | None:
+    """None for a bound that no attribute can hold."""
+    if not node.input(index):
+        return default
     value = node.constant(index)
     with np.errstate(over="ignore"):
-        return value is not None and bool((value.astype(np.float32) == value).all())
+        fits = value is not None and value.size == 1 and value.astype(np.float32) == value
+    return float(value.item()) if value is not None and fits else None
 
 
 def no_broadcasting(node: Rewrite) -> None:
@@ -100,10 +111,8 @@ def arg_extreme_down_12(node: Rewrite) -> None:
 def top_k_down_11(node: Rewrite) -> None:
     if node.get("axis", -1) < -1:
         node.set(axis=node.from_front(node.get("axis")))
-    if not node.pop("largest", 1):
-        require(node.known_dtype(0).kind == "f", "the older operator has no largest=0")
-        node.set_input(0, node.before("Neg", node.input(0)))
-        node.after("Neg")
+    # The largest of the negated values will not do: a NaN would come first, not last.
+    require(node.pop("largest", 1), "the older operator has no largest=0")
 
 
 def top_k_down_10(node: Rewrite) -> None:
@@ -114,6 +123,7 @@ def top_k_down_10(node: Rewrite) -> None:
 def gemm_down_11(node: Rewrite) -> None:
     if not node.input(2):
         node.set_input(2, node.literal(0, node.known_dtype(0)))
+        node.drop("beta")
 
 
 def gemm_down_29(node: Rewrite) -> None:

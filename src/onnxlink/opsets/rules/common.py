@@ -16,7 +16,8 @@ def attributes_to_inputs(*names: str, dtype: Any = np.int64) -> Rule:
         for index, name in enumerate(names, 1):
             value = node.pop(name)
             if value is not None and (value != [] or name in ("starts", "ends")):
-                node.set_input(index, node.literal(np.ravel(value), dtype))
+                values = value if isinstance(value, list) else [value]
+                node.set_input(index, node.literal(values, dtype))
 
     return rule
 

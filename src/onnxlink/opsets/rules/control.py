@@ -6,6 +6,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from onnxlink._errors import Inexact
+from onnxlink.analysis.facts import Facts
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import subgraphs
@@ -13,14 +14,18 @@ from onnxlink.opsets.rewrite import Rewrite, require
 
 
 def if_down_11(node: Rewrite) -> None:
-    """Both branches had to give the same shapes."""
+    """Both branches had to give the same shapes, so inference takes a size from either."""
     if len(subgraphs(node.original)) != 2 or node.place.is_replacement:
         return
     first, second = (node.facts.inner(node.original, position) for position in (0, 1))
     for one, other in zip(first.graph.output, second.graph.output, strict=False):
-        a, b = first.shaped_type_of(one.name), second.shaped_type_of(other.name)
-        differ = a is not None and b is not None and types.shape_conflict(a, b)
-        require(not differ, "its branches give different shapes")
+        shapes = _shape(first, one.name), _shape(second, other.name)
+        require(shapes[0] == shapes[1], "its branches may give different shapes")
+
+
+def _shape(facts: Facts, name: str) -> types.Shape | None:
+    type_ = facts.shaped_type_of(name)
+    return None if type_ is None else types.shape_of(type_)
 
 
 def scan_up_9(node: Rewrite) -> None:
@@ -56,6 +61,20 @@ def scan_down_11(node: Rewrite) -> None:
         first = len(node.node.input) - len(axes)
         node.set(scan_input_axes=[node.from_front(a, first + i) for i, a in enumerate(axes)])
     require(min(node.get("scan_output_axes", []), default=0) >= 0, "an output axis is negative")
+
+
+def scan_down_16(node: Rewrite) -> None:
+    """onnxruntime needs the ranks of the body's outputs, and older inference finds fewer."""
+    if not subgraphs(node.original) or node.place.is_replacement or not node.place.may_rewrite:
+        return
+    facts = node.facts.inner(node.original, 0)
+    for output in subgraphs(node.node)[0].output:
+        if (
+            types.shape_of(output.type) is None
+            and (shape := _shape(facts, output.name)) is not None
+        ):
+            element = facts.element_type(output.name)
+            output.type.CopyFrom(helper.make_tensor_type_proto(element, [None] * len(shape)))
 
 
 def has_element_down_18(node: Rewrite) -> None:

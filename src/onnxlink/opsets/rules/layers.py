@@ -110,6 +110,14 @@ def spell_out_axes(node: Rewrite) -> None:
     node.set(axes=node.get("axes", [0, 2, 3]))
 
 
+def mean_variance_up_29(node: Rewrite) -> None:
+    require(node.get("axes") != [], "runtimes do not agree on what empty axes meant")
+
+
+def mean_variance_down_29(node: Rewrite) -> None:
+    require(False, "onnxruntime runs the older operator without its epsilon")
+
+
 def no_dilations(node: Rewrite) -> None:
     require(set(node.pop("dilations", [])) <= {1}, "the older operator has no dilations")
 
@@ -123,6 +131,8 @@ def pool_up_22(node: Rewrite) -> None:
 
 
 def pool_down_22(node: Rewrite) -> None:
+    if node.get("auto_pad", "NOTSET").startswith("SAME"):
+        node.drop("ceil_mode")  # the padding sets the size, but older inference adds a window
     skips = _skips_a_window(node)
     if any(skips):
         require(all(skips), "a window starts in the padding, and used to count")

@@ -7,10 +7,9 @@ from onnx import TensorProto, numpy_helper
 
 from onnxlink._errors import Inexact
 from onnxlink.analysis.folding import constant_value
+from onnxlink.opsets.bodies.common import TO_THE_END
 from onnxlink.opsets.rewrite import Rewrite, exact_float, require
 from onnxlink.opsets.rules.common import inputs_to_attributes, spread_over_axes
-
-_TO_THE_END = 2**63 - 1
 
 
 def reshape_down_14(node: Rewrite) -> None:
@@ -31,8 +30,8 @@ def reshape_down_14(node: Rewrite) -> None:
 
 
 def shape_down_15(node: Rewrite) -> None:
-    start, end = node.pop("start", 0), node.pop("end", _TO_THE_END)
-    if (start, end) != (0, _TO_THE_END):
+    start, end = node.pop("start", 0), node.pop("end", TO_THE_END)
+    if (start, end) != (0, TO_THE_END):
         node.after("Slice", node.literal([start]), node.literal([end]))
 
 
@@ -143,10 +142,10 @@ def trilu_down_14(node: Rewrite) -> None:
         node.before("Range", zero, node.before("Gather", sizes, node.literal(axis)), one)
         for axis in (-2, -1)
     )
-    diagonal = node.before("Unsqueeze", rows, node.literal([1]))
-    if node.input(1):
-        diagonal = node.before("Add", diagonal, node.input(1))
-    is_out = node.before("Less" if node.get("upper", 1) else "Greater", columns, diagonal)
+    # The row is not added to k, which may be as large as an integer can be.
+    diagonals = node.before("Sub", columns, node.before("Unsqueeze", rows, node.literal([1])))
+    beyond = "Less" if node.get("upper", 1) else "Greater"
+    is_out = node.before(beyond, diagonals, node.input(1) or zero)
     dtype = node.known_dtype(0)
     require(dtype.kind in "biuf", f"its type {dtype} has no zero")
     if dtype.kind == "b":  # runtimes lack a Where for booleans

@@ -38,6 +38,7 @@ def _set_floats(node: Rewrite, name: str, values: Array) -> None:
 def regressor_up_5(node: Rewrite) -> None:
     transform, base = node.get("post_transform", "NONE"), _numbers(node, "base_values")
     targets = node.get("n_targets")
+    require(targets, "it has no n_targets, which the newer operator needs")
     require(targets > 1 or transform == "NONE", "runtimes differ on transforming a single score")
     attributes = _ensemble(node, "target", targets)
     attributes["aggregate_function"] = _AGGREGATES.index(node.get("aggregate_function", "SUM"))

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
-import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
 from onnx.shape_inference import InferenceError
@@ -15,11 +12,6 @@ from onnxlink.graph.binding import substitute_attributes
 from onnxlink.graph.walk import GRAPH_TYPES
 
 _BUILDER_FAILURES = (ValueError, RuntimeError, IndexError, InferenceError)
-
-
-# Operators whose bodies compute something else in an onnx older than this.
-_FIRST_SOUND_RELEASE = {"Attention": (1, 23), "RMSNormalization": (1, 19)}
-_INSTALLED = tuple(int(number) for number in re.findall(r"\d+", onnx.__version__)[:2])
 
 
 def with_all_attributes(node: NodeProto, schema: OpSchema, facts: Facts) -> NodeProto:
@@ -62,8 +54,6 @@ def schema_body(
     node: NodeProto, schema: OpSchema, input_types: list[TypeProto | None], target: int
 ) -> FunctionProto:
     """The body that is written for the opset nearest to `target`."""
-    if (release := _FIRST_SOUND_RELEASE.get(schema.name, ())) > _INSTALLED:
-        raise Inexact("its body is faulty before onnx {}.{}, so upgrade onnx".format(*release))
     versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]  # type: ignore[attr-defined]
     version = max((v for v in versions if v <= target), default=min(versions))
     try:

@@ -1,0 +1,68 @@
+"""Attention heads: parting and joining them, and RotaryEmbedding."""
+
+from __future__ import annotations
+
+from onnxlink.opsets.bodies.common import TO_THE_END, fixed_size
+from onnxlink.opsets.rewrite import Rewrite, require
+
+
+def last_size(node: Rewrite, index: int, times: int = 1, parts: int = 1) -> str:
+    """The last size of an input, multiplied and divided, as a vector of one value."""
+    return _shape_ending_in(node, [], index, times, parts)
+
+
+def reshaped(
+    node: Rewrite, x: str, leading: list[int], index: int, times: int = 1, parts: int = 1
+) -> str:
+    """`x` with the `leading` sizes, then `last_size`. A -1 would fail on an empty tensor."""
+    return node.before("Reshape", x, _shape_ending_in(node, leading, index, times, parts))
+
+
+def _shape_ending_in(node: Rewrite, leading: list[int], index: int, times: int, parts: int) -> str:
+    if (fixed := fixed_size(node, index, -1)) is not None:
+        return node.literal([*leading, fixed * times // parts])
+    size = node.before("Shape", node.input(index), start=-1)
+    if times != parts:
+        size = node.before("Mul", size, node.literal(times))
+        size = node.before("Div", size, node.literal(parts))
+    return node.before("Concat", node.literal(leading), size, axis=0) if leading else size
+
+
+def rotary_embedding(node: Rewrite) -> None:
+    op, x = node.before, node.input(0)
+    is_packed = len(node.known_shape(0)) == 3  # batch, sequence, then all the heads in one axis
+    heads = node.get("num_heads") if is_packed else 1
+    require(heads, "its input has three axes, and it has no num_heads")
+    if is_packed:
+        x = reshaped(node, x, [0, 0, heads], 0, parts=heads)
+    width = node.get("rotary_embedding_dim", 0)
+    end = node.literal([width]) if width else last_size(node, 0, parts=heads)
+    half = node.literal([width // 2]) if width else last_size(node, 0, parts=2 * heads)
+    zero, last = node.literal([0]), node.literal([3])
+
+    def angles(index: int) -> str:
+        cache = node.input(index)
+        if node.input(3):
+            cache = op("Gather", cache, node.input(3))
+        cache = op("Unsqueeze", cache, node.literal([2 if is_packed else 1]))
+        return op("Slice", cache, zero, half, last)
+
+    cos, sin = angles(1), angles(2)
+
+    def rotated(first: str, second: str) -> list[str]:
+        return [
+            op("Sub", op("Mul", first, cos), op("Mul", second, sin)),
+            op("Add", op("Mul", first, sin), op("Mul", second, cos)),
+        ]
+
+    if node.get("interleaved", 0):
+        pair = (op("Slice", x, node.literal([i]), end, last, node.literal([2])) for i in (0, 1))
+        columns = (op("Unsqueeze", part, node.literal([4])) for part in rotated(*pair))
+        sizes = op("Concat", node.literal([0, 0, 0]), end, axis=0)
+        parts = [op("Reshape", op("Concat", *columns, axis=4), sizes)]
+    else:
+        parts = rotated(op("Slice", x, zero, half, last), op("Slice", x, half, end, last))
+    if width:
+        parts.append(op("Slice", x, end, node.literal([TO_THE_END]), last))
+    y = op("Concat", *parts, axis=3) if len(parts) > 1 else parts[0]
+    node.replace_by(reshaped(node, y, [0, 0], 0) if is_packed else y)

@@ -1,0 +1,91 @@
+"""Whether the types of a node fit a schema."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+from onnx import NodeProto, helper
+from onnx.defs import OpSchema
+
+from onnxlink.analysis import schemas
+from onnxlink.analysis.facts import Facts
+from onnxlink.analysis.ties import parameters_of
+from onnxlink.graph import types
+from onnxlink.opsets.rewrite import require
+
+Parameter = OpSchema.FormalParameter
+
+
+class Conformance:
+    """Checks nodes against one schema, each combination of element types once."""
+
+    def __init__(self, schema: OpSchema, source: OpSchema | None = None) -> None:
+        """`source` is a schema that the nodes are known to fit."""
+        self._schema = schema
+        self._fitting: set[tuple[int, ...]] = set()
+        self._is_decided_by_first = source is not None and _only_first_type_narrows(source, schema)
+
+    def require(self, node: NodeProto, facts: Facts) -> None:
+        """Refuse types that the schema does not take. A type that cannot be known is trusted."""
+        inputs = node.input[:]
+        names = inputs[:1] if self._is_decided_by_first else inputs + node.output[:]
+        elements = [facts.element_type(name) if name else -1 for name in names]
+        if (key := (len(inputs), *elements)) not in self._fitting:
+            _require_fit(node, self._schema, facts)
+            if all(elements):  # a zero says nothing of what a sequence holds
+                self._fitting.add(key)
+
+
+@cache
+def conformance_to(domain: str, op_type: str, version: int) -> Conformance | None:
+    schema = schemas.schema_at(domain, op_type, version)
+    return None if schema is None else Conformance(schema)
+
+
+def _require_fit(node: NodeProto, schema: OpSchema, facts: Facts) -> None:
+    bound: dict[str, str] = {}
+    for name, parameter in parameters_of(node, schema):
+        type_ = facts.type_of(name)
+        if type_ is None and (element := facts.element_type(name)):
+            type_ = helper.make_tensor_type_proto(element, None)
+        if type_ is None or types.tensor_part(type_) is None:
+            continue
+        actual = schemas.type_string(type_)
+        require(actual in parameter.types, f"{parameter.name} cannot be a {actual} there")
+        if parameter.is_homogeneous:
+            first = bound.setdefault(parameter.type_str, actual)
+            require(first == actual, f"it cannot mix {first} and {actual} there")
+
+
+def narrowed_types(source: OpSchema, target: OpSchema) -> set[str]:
+    """The type variables of `source` that `target` allows less, or ties to another.
+
+    A parameter that only one of them has is left out or written by a rule.
+    """
+    narrowed: set[str] = set()
+    tied_to: dict[str, str] = {}
+    for old, new in _paired(source.inputs, target.inputs) + _paired(source.outputs, target.outputs):
+        first = tied_to.setdefault(new.type_str, old.type_str)
+        if first != old.type_str or not old.types <= new.types:
+            narrowed |= {first, old.type_str}
+    return narrowed
+
+
+def _only_first_type_narrows(source: OpSchema, target: OpSchema) -> bool:
+    """The usual case, in which it is enough to ask for the type of the first input."""
+    return any(
+        first.is_homogeneous
+        and first.option != OpSchema.FormalParameterOption.Optional
+        and narrowed_types(source, target) == {first.type_str}
+        for first in source.inputs[:1]
+    )
+
+
+def _paired(
+    old: Sequence[Parameter], new: Sequence[Parameter]
+) -> list[tuple[Parameter, Parameter]]:
+    """By name, since a step may insert a parameter. By position if a step renamed one."""
+    by_name = {parameter.name: parameter for parameter in new}
+    pairs = [(one, by_name[one.name]) for one in old if one.name in by_name]
+    return pairs if len(pairs) == min(len(old), len(new)) else list(zip(old, new, strict=False))
