@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 import pytest
 from support import (
-    HAS_SOUND_ATTENTION,
     MODELS,
     X,
     assert_close,
@@ -42,10 +41,6 @@ MEAN = function("Mean <ax> (p) => (q) { q = ReduceMean <axes: ints = @ax, keepdi
 )
 def test_real_models_keep_their_outputs_and_functions(name, opset):
     path = MODELS / f"{name}.onnx"
-    if name == "llama_opset23" and not HAS_SOUND_ATTENTION:
-        with refused("faulty", "upgrade onnx"):
-            onnxlink.convert(path, opset)
-        return
     result = checked(onnxlink.convert(path, opset))
     assert opset_of(result) == opset
     assert names(result.functions) == names(onnx.load(path).functions)

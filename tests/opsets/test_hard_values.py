@@ -20,6 +20,9 @@ NEWEST_THAT_RUNS = next(
     if loads(model_of("(float x) => (float y) { y = Neg(x) }", opset))
 )
 
+IS_OLD_ONNX = NEWEST < 29
+NEED_A_RECENT_REFERENCE = {"Attention", "MeanVarianceNormalization", "RMSNormalization"}
+
 # The bodies that are refused, by operator and type, with a word of the reason.
 REFUSED = {
     **{("Bernoulli", type_): "probability" for type_ in CODES},
@@ -47,6 +50,8 @@ def test_every_operator_with_a_body_has_a_case():
 def test_a_body_is_as_accurate_as_its_operator(case, type_):
     if case.opset > NEWEST:
         pytest.skip("the installed onnx is older than this opset")
+    if IS_OLD_ONNX and case.name in NEED_A_RECENT_REFERENCE:
+        pytest.skip("the installed onnx's reference is no judge of this operator")
     undefined = body_cases.UNDEFINED.get(case.name, ())
     source = Source(case.text, case.opset, type_, case.sizes, case.given, undefined)
     opset = min(case.opset, NEWEST_THAT_RUNS)
@@ -54,7 +59,12 @@ def test_a_body_is_as_accurate_as_its_operator(case, type_):
         with refused(case.name, reason):
             onnxlink.inline(source.model, expand=case.name, opset=opset)
         return
-    result = onnxlink.inline(source.model, expand=case.name, opset=opset)
+    try:
+        result = onnxlink.inline(source.model, expand=case.name, opset=opset)
+    except onnxlink.LinkError as error:
+        if IS_OLD_ONNX and "upgrade onnx" in str(error):
+            pytest.skip(str(error))
+        raise
     assert case.name not in operators(assert_as_accurate(result, source))
 
     if case.name == case.op_type and source.runs_in_onnxruntime and case.opset > 11:

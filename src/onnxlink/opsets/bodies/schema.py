@@ -73,4 +73,17 @@ def schema_body(
         if any(name and type_ is None for name, type_ in pairs):
             raise Inexact("the types of its inputs cannot be worked out")
         raise Inexact("onnx has no body for its attributes and shapes")
+    if fault := _old_fault(node, function):
+        raise Inexact(f"its body in the installed onnx {fault}, so upgrade onnx")
     return function
+
+
+def _old_fault(node: NodeProto, body: FunctionProto) -> str | None:
+    """Faults that later releases of onnx have mended."""
+    noop = "noop_with_empty_axes"
+    is_noop = any(a.name == noop and a.i for a in node.attribute)
+    if is_noop and not any(a.name == noop for inner in body.node for a in inner.attribute):
+        return f"ignores {noop}"
+    if node.op_type == "DynamicQuantizeLinear" and all(n.op_type != "Where" for n in body.node):
+        return "divides by zero on an input of zeros"
+    return None
