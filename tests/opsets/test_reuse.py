@@ -4,6 +4,7 @@ import numpy as np
 from support import assert_close, checked, names, parse, refused, run, weights
 
 import onnxlink
+from onnxlink.opsets.converter import Converter
 
 
 def test_a_type_is_refused_after_another_has_passed():
@@ -39,3 +40,18 @@ def test_a_constant_goes_only_when_its_last_reader_does():
     nodes = "u = Squeeze(x, a) y = Add(u, u) v = Squeeze(x, b) w = Squeeze(x, c) z = Reshape(v, b)"
     result = checked(onnxlink.convert(parse(f"g {ports} <{constants}> {{ {nodes} }}", 13), 11))
     assert names(result.graph.initializer) == ["b", "c"]
+
+
+def test_a_refusal_converts_the_model_again_only_where_the_refused_nodes_can_go(monkeypatch):
+    targets, run_once = [], Converter.run
+
+    def counted(converter):
+        targets.append(converter.targets[""])
+        run_once(converter)
+
+    monkeypatch.setattr(Converter, "run", counted)
+    ports = "(float[2] x, string[2] t) => (float[2] y, bool[2] z)"
+    nodes = 'y = Round(x) z = RegexFullMatch <pattern = "a"> (t)'
+    with refused("Round", "nearest that works is opset 20"):
+        onnxlink.convert(parse(f"g {ports} {{ {nodes} }}", 21), 7)
+    assert targets == [7, 11, 20]

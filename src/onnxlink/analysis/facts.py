@@ -130,6 +130,9 @@ class Facts:
 
     def element_type(self, name: str) -> int:
         """Zero if it is not known."""
+        is_computed = name in self.index.producers and name not in self._stands_for
+        if is_computed and (element := self.inference.first.element_type(name)):
+            return element
         known = self._untied_type(name)
         return self._ties.element_type(name) if known is None else known.tensor_type.elem_type
 

@@ -58,6 +58,11 @@ class Inferred:
             self._types[key] = self._cleaned(value.type) if types.is_known(value.type) else None
         return self._types[key]
 
+    def element_type(self, name: str) -> int:
+        """Much quicker than `type_of`. Zero if the value is no tensor of a known type."""
+        value = self._values.get(name)
+        return 0 if value is None else value.type.tensor_type.elem_type
+
     def subgraph_inputs(self, node: NodeProto, position: int) -> list[TypeProto]:
         """What `node` passes to one of its subgraphs."""
         twin = self._nodes.get(tuple(node.output))

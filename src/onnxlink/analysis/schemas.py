@@ -52,18 +52,6 @@ def signature(schema: OpSchema) -> object:
     return attributes, options, schema.deprecated
 
 
-def takes_fewer_types(source: OpSchema, target: OpSchema) -> bool:
-    """Whether a node that is well typed for `source` might not be for `target`."""
-    if (len(source.inputs), len(source.outputs)) != (len(target.inputs), len(target.outputs)):
-        return True
-    pairs = zip([*source.inputs, *source.outputs], [*target.inputs, *target.outputs], strict=True)
-    tied_to: dict[str, str] = {}
-    return any(
-        not a.types <= b.types or tied_to.setdefault(b.type_str, a.type_str) != a.type_str
-        for a, b in pairs
-    )
-
-
 def type_string(type_: TypeProto) -> str:
     """A type as schemas spell it."""
     kind = type_.WhichOneof("value") or ""

@@ -40,7 +40,8 @@ class Labels(Names):
 
     def __init__(self, *owners: GraphProto | FunctionProto) -> None:
         names = [n for c in map(Census, owners) for n in c.value_names() + c.node_names()]
-        self._in_use = {folder for name in names if "/" in name for folder in _folders(name)}
+        parents = {name.rpartition("/")[0] for name in names if "/" in name}
+        self._in_use = parents.union(*map(_folders, parents))
         super().__init__(self._in_use)
 
     def claim(self, wanted: str) -> str:

@@ -126,7 +126,9 @@ class _Reconciler:
                 try:
                     attempt.append((part, copy, convert(copy, {domain: version})))
                 except ConversionError as error:
-                    raise ConversionError(f"{part.name}: {error}", domain) from None
+                    message = f"{part.name}: {error}"
+                    retry = error.retry if error.domain == domain else None
+                    raise ConversionError(message, domain, retry=retry) from None
         return attempt
 
     def _adopt(self, attempt: Attempt) -> None:

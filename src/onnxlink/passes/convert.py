@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from contextlib import suppress
 
 from onnxlink._errors import LinkError
 from onnxlink._report import Conversion, Report
@@ -93,9 +92,8 @@ def with_nearest(
     """`error`, with the nearest version for which `attempt` raises nothing."""
     if error.domain in steps.JUDGED:
         others = [version for version in convertible(error.domain) if version != target]
-        for version in sorted(others, key=lambda v: (abs(v - target), abs(v - source))):
-            with suppress(ConversionError):
-                attempt(version)
-                nearest = opset_name(error.domain, version)
-                return LinkError(f"{error} The nearest that works is {nearest}.")
+        others.sort(key=lambda v: (abs(v - target), abs(v - source)))
+        if (version := error.first_that_works(others, attempt)) is not None:
+            nearest = opset_name(error.domain, version)
+            return LinkError(f"{error} The nearest that works is {nearest}.")
     return LinkError(str(error))
