@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import onnx
 from onnxruntime import InferenceSession
 
 import onnxlink
@@ -18,63 +17,35 @@ import onnxlink
 PARTS = ("t5_encoder.onnx", "t5_decoder.onnx", "t5_decoder_with_past.onnx")
 START_TOKEN, END_TOKEN = 0, 1
 
-
-def small_model(text):
-    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}')
-
-
-START = small_model(f"""
-start (int64[batch, seq] input_ids) => (int64[batch, 1] ids, bool[batch, 1] ended)
-    <int64[1] one = {{1}}> {{
-  batch = Shape <end = 1> (input_ids)
-  shape = Concat <axis = 0> (batch, one)
-  ids = ConstantOfShape <value = int64[1] {{{START_TOKEN}}}> (shape)
-  ended = ConstantOfShape <value = bool[1] {{0}}> (shape)
-}}""")
-
 # The likeliest token. A text that has ended is padded while the others in its batch go on.
-PICK = small_model(f"""
-pick (float[batch, 1, vocabulary] logits, bool[batch, 1] ended, int64 end_token)
-    => (int64[batch, 1] next_ids, bool[batch, 1] done) <int64 padding = {{{START_TOKEN}}}> {{
-  best = ArgMax <axis = 2, keepdims = 0> (logits)
-  next_ids = Where (ended, padding, best)
-  is_end = Equal (next_ids, end_token)
-  done = Or (ended, is_end)
+PICK = onnxlink.parse(f"""
+(logits, bool[batch, 1] ended, int64[batch, length] so_far, int64 end_token)
+    => (next_ids, done, tokens) <int64 last = {{-1}}, int64 padding = {{{START_TOKEN}}}> {{
+  scores = Gather <axis = 1> (logits, last)  best = ArgMax <axis = 1> (scores)
+  next_ids = Where(ended, padding, best)  is_end = Equal(next_ids, end_token)
+  done = Or(ended, is_end)  tokens = Concat <axis = 1> (so_far, next_ids)
 }}""")
 
 # The first token takes one of the steps, and leaves none if it ends every text.
-BUDGET = small_model("""
-budget (int64 max_tokens, bool[batch, 1] done) => (int64 steps) <int64 one = {1}> {
-  open = Not (done)
-  counts = Cast <to = 7> (open)
-  any_open = ReduceMax <keepdims = 0> (counts)
-  rest = Sub (max_tokens, one)
-  steps = Mul (rest, any_open)
-}""")
-
-JOIN = small_model("""
-join (int64[batch, 1] first, int64[steps, batch, 1] rest) => (int64[batch, length] tokens)
-    <int64[1] zero = {0}, int64[1] two = {2}> {
-  head = Unsqueeze (first, zero)
-  all = Concat <axis = 0> (head, rest)
-  by_step = Squeeze (all, two)
-  tokens = Transpose (by_step)
+FIRST = onnxlink.parse("""
+(logits, int64 end_token, int64 max_tokens) => (ids, ended, steps)
+    <int64 last = {-1}, int64 one = {1}> {
+  scores = Gather <axis = 1> (logits, last)  ids = ArgMax <axis = 1> (scores)
+  ended = Equal(ids, end_token)  open = Not(ended)
+  counts = Cast <to = 7> (open)  any_open = ReduceMax <keepdims = 0> (counts)
+  rest = Sub(max_tokens, one)  steps = Mul(rest, any_open)
 }""")
 
 
 def link(folder):
     """A model from input_ids, attention_mask, end_token and max_tokens to tokens."""
     encoder_path, decoder_path, with_past_path = (folder / name for name in PARTS)
-
-    one_step = onnxlink.Pipeline()
-    decoder = one_step.add("decoder", with_past_path)
-    one_step.add("pick", PICK, {"logits": decoder["logits"]})
+    carry = {"next_ids": "input_ids", "done": "ended", "tokens": "so_far"}
     repeated = onnxlink.loop(
-        one_step.build(),
-        carry={"next_ids": "input_ids", "done": "ended", "present.*": "past_key_values.*"},
+        onnxlink.chain(with_past_path, PICK),
+        carry=carry | {"present.*": "past_key_values.*"},
         count="steps",
         until="done",
-        collect={"rest": "next_ids"},
     )
 
     p = onnxlink.Pipeline()
@@ -83,20 +54,20 @@ def link(folder):
         "encoder_hidden_states": encoder["last_hidden_state"],
         "encoder_attention_mask": encoder.inputs["attention_mask"],
     }
-    start = p.add("start", START, {"input_ids": encoder.inputs["input_ids"]})
-    first = p.add("first", decoder_path, {"input_ids": start["ids"], **context})
-    pick = p.add("pick", PICK, {"logits": first["logits"], "ended": start["ended"]})
-    budget = p.add("budget", BUDGET, {"done": pick["done"]})
+    batch = p.op("Shape", encoder.inputs["input_ids"], end=1)
+    start = p.op("Expand", np.int64(START_TOKEN), p.op("Concat", batch, np.array([1]), axis=0))
+    decoder = p.add("decoder", decoder_path, {"input_ids": start, **context})
+    first = p.add("first", FIRST, {"logits": decoder["logits"]})
     state = {
-        "input_ids": pick["next_ids"],
-        "ended": pick["done"],
-        "past_key_values.*": first["present.*"],
-        "end_token": pick.inputs["end_token"],
-        "steps": budget["steps"],
+        "input_ids": first["ids"],
+        "so_far": first["ids"],
+        "ended": first["ended"],
+        "steps": first["steps"],
+        "end_token": first.inputs["end_token"],
+        "past_key_values.*": decoder["present.*"],
     }
     rest = p.add("rest", repeated, state | context)
-    join = p.add("join", JOIN, {"first": pick["next_ids"], "rest": rest["rest"]})
-    return p.build(outputs={"tokens": join["tokens"]})
+    return p.build(outputs={"tokens": rest["tokens"]})
 
 
 def generate(session, ids, end_token, max_tokens):

@@ -107,6 +107,13 @@ def test_t5_generates_in_one_call_and_holds_each_weight_once():
     for end_token, wanted in [(1, tokens), (548, tokens[:4]), (435, tokens[:1])]:
         assert example["generate"](runner, ids, end_token, 10) == wanted
         assert example["generate_in_python"](parts, ids, end_token, 10) == wanted
+    # In a batch, a text that ends at its first token is padded while the other goes on.
+    batch = np.array([*ids, [900, 800, 700, 600, 500]])
+    other = example["generate_in_python"](parts, batch[1:], 435, 10)
+    limits = {"end_token": np.array(435), "max_tokens": np.array(10)}
+    [got] = runner.run(None, {"input_ids": batch, "attention_mask": np.ones_like(batch), **limits})
+    assert len(other) > 1
+    assert got.tolist() == [[435] + [0] * (len(other) - 1), other]
     stored = [tensor.raw_data for tensor in model.graph.initializer if len(tensor.raw_data) > 64]
     assert len(stored) == len(set(stored))
     assert model.SerializeToString().count(max(stored, key=len)) == 1
