@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import torch
+from exporting import Wrapper, export
 from transformers import (
     AutoTokenizer,
     DynamicCache,
@@ -18,16 +19,12 @@ NAME = "google-t5/t5-small"
 KINDS = [(side, role) for side in ("decoder", "encoder") for role in ("key", "value")]
 
 
-class Encoder(torch.nn.Module):
-    def __init__(self, model):
-        super().__init__()
-        self.model = model
-
+class Encoder(Wrapper):
     def forward(self, input_ids, attention_mask):
         return self.model.encoder(input_ids=input_ids, attention_mask=attention_mask)[0]
 
 
-class Decoder(Encoder):
+class Decoder(Wrapper):
     """The cache goes in and out as flat tensors. The encoder's part only comes out once."""
 
     def forward(self, input_ids, encoder_hidden_states, encoder_attention_mask, *past):
@@ -51,26 +48,12 @@ class Decoder(Encoder):
         return logits + 0 * encoder_hidden_states[:, :1, :1], *present
 
 
-def export(module, path, inputs, outputs):
-    """`inputs` has an example and the free axes for each name, `outputs` the free axes."""
-    torch.onnx.export(
-        module,
-        tuple(example for example, _ in inputs.values()),
-        path,
-        input_names=list(inputs),
-        output_names=list(outputs),
-        dynamic_axes={name: axes for name, (_, axes) in inputs.items()} | outputs,
-        opset_version=17,
-        dynamo=False,
-    )
-
-
 @torch.no_grad()
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     AutoTokenizer.from_pretrained(NAME).save_pretrained(folder)
-    model = T5ForConditionalGeneration.from_pretrained(NAME, attn_implementation="eager").eval()
-    encoder, decoder = Encoder(model).eval(), Decoder(model).eval()
+    model = T5ForConditionalGeneration.from_pretrained(NAME, attn_implementation="eager")
+    encoder, decoder = Encoder(model), Decoder(model)
     ids, mask = torch.tensor([[5, 77, 300, 12, 9]] * 2), torch.tensor([[1] * 5, [1] * 4 + [0]])
     text, source = {0: "batch", 1: "seq"}, {0: "batch", 1: "enc_seq"}
     inputs = {"input_ids": (ids, text), "attention_mask": (mask, text)}
