@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from onnxlink.api.pipeline import Pipeline
     from onnxlink.api.transforms import convert, inline
     from onnxlink.api.values import Part, Value
-    from onnxlink.api.verification import verify
+    from onnxlink.api.verification import diff, verify
+    from onnxlink.verifying.diff import Diff
     from onnxlink.verifying.verifier import Verification
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Diff",
     "InvalidModelError",
     "LinkError",
     "LinkWarning",
@@ -35,6 +37,7 @@ __all__ = [
     "chain",
     "compose",
     "convert",
+    "diff",
     "edit",
     "for_each",
     "inline",
@@ -59,7 +62,8 @@ _HOMES = {
     "api.pipeline": ("Pipeline",),
     "api.transforms": ("convert", "inline"),
     "api.values": ("Part", "Value"),
-    "api.verification": ("verify",),
+    "api.verification": ("diff", "verify"),
+    "verifying.diff": ("Diff",),
     "verifying.verifier": ("Verification",),
 }
 

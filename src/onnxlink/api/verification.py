@@ -1,14 +1,16 @@
-"""`verify`."""
+"""`verify` and `diff`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from onnxlink._errors import warn
-from onnxlink.api.model import Model, artifact_of
+from onnxlink._errors import VerificationError, warn
+from onnxlink.api.model import Model, Source, artifact_of
 from onnxlink.verifying import verifier
-from onnxlink.verifying.compare import Tolerance
+from onnxlink.verifying.diff import Diff, compare_models
+from onnxlink.verifying.request import Libraries, Request
 from onnxlink.verifying.verifier import Verification
 
 
@@ -19,19 +21,52 @@ def verify(
     dims: Mapping[str, int] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    strict: bool = False,
+    custom_ops: Libraries = (),
 ) -> Verification:
     """Run a result and its sources in onnxruntime, and compare every output.
 
     Inputs that are not in `inputs` are made up, with the sizes in `dims` for symbolic dimensions.
-    A mismatch raises `VerificationError`. If nothing can be concluded, there is a warning and the
-    returned value is false.
+    `custom_ops` are paths of libraries with custom operators. A mismatch raises
+    `VerificationError`. If nothing can be concluded, there is a warning and the returned value is
+    false; with `strict`, that raises too.
     """
     if not isinstance(model, Model):
         raise TypeError(f"verify takes an onnxlink.Model, not {type(model).__name__}.")
-    outcome = verifier.verify(
-        artifact_of(model), dict(inputs or {}), dims or {}, Tolerance(rtol, atol)
-    )
+    return verified(model, Request.of(inputs, dims, rtol, atol, custom_ops), strict=strict)
+
+
+def verified(
+    model: Model, request: Request, *, strict: bool, written: Path | None = None
+) -> Verification:
+    """`verify`, on the file that the model was `written` to if there is one."""
+    outcome, warnings = verifier.verify(artifact_of(model), request, written)
     model.report.verification = str(outcome).splitlines()
     if not outcome:
-        warn(f"The result is {outcome}")
+        warnings.append(f"The result is not verified: {outcome.reason}")
+        if strict:
+            raise VerificationError(warnings[-1])
+    for message in warnings:
+        warn(message)
+    return outcome
+
+
+def diff(
+    a: Source,
+    b: Source,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    custom_ops: Libraries = (),
+) -> Diff:
+    """Compare two models: as files, by their outputs in onnxruntime, and value by value.
+
+    The options are those of `verify`, with the names that `a` has. A difference raises nothing.
+    """
+    request = Request.of(inputs, dims, rtol, atol, custom_ops)
+    outcome, warnings = compare_models(artifact_of(a), artifact_of(b), request)
+    for message in warnings:
+        warn(message)
     return outcome

@@ -9,7 +9,7 @@ from typer import Option
 
 import onnxlink
 from onnxlink.cli import terminal
-from onnxlink.cli.commands import editing, inspecting, linking, transforming
+from onnxlink.cli.commands import comparing, editing, inspecting, linking, transforming
 
 app = typer.Typer(
     help="A linker for ONNX models: inline functions, convert opsets and join models.",
@@ -27,6 +27,7 @@ for command in (
     linking.link,
     linking.switch,
     editing.edit,
+    comparing.diff,
     inspecting.inspect,
 ):
     app.command()(command)

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import json
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from onnxlink._errors import LinkError
 from onnxlink._text import counted, printable, readable_size
 from onnxlink.api.model import Model, artifact_of
-from onnxlink.api.verification import verify
-from onnxlink.cli import terminal
+from onnxlink.cli import terminal, verifying
 from onnxlink.cli.settings import Delivery
 from onnxlink.graph.walk import node_count
 from onnxlink.origins.artifact import Artifact
@@ -33,10 +27,7 @@ def deliver(model: Model, settings: Delivery) -> None:
     outcome = None
     with _staged(artifact, settings) as staged:
         if settings.verifies:
-            inputs = _read_inputs(settings.inputs) if settings.inputs else None
-            outcome = verify(
-                model, inputs=inputs, dims=settings.dims, rtol=settings.rtol, atol=settings.atol
-            )
+            outcome = verifying.verify_result(model, settings, staged.path if staged else None)
     written = [] if staged is None else staged.targets
 
     nodes = node_count(skeleton.proto)
@@ -47,13 +38,7 @@ def deliver(model: Model, settings: Delivery) -> None:
             "weight_bytes": skeleton.weight_bytes(),
             "written": list(map(str, written)),
         }
-        data["verification"] = None
-        if outcome is not None:
-            data["verification"] = {
-                "verified": outcome.verified,
-                "reason": outcome.reason,
-                "differences": dict(outcome.differences),
-            }
+        data["verification"] = None if outcome is None else verifying.as_data(outcome)
         print(json.dumps(data, indent=2))
     elif not settings.quiet:
         lines = list(model.report.lines(None if settings.dry_run else _MOST_LINES_OF_A_KIND))
@@ -106,25 +91,3 @@ def _describe_files(written: list[Path]) -> str:
         size = sum(path.stat().st_size for path in group)
         described.append(f"{printable(ends)} ({readable_size(size)})")
     return " and ".join(described)
-
-
-def _read_inputs(path: Path) -> dict[str, Any]:
-    try:
-        archive = np.load(path, allow_pickle=False)
-        if not isinstance(archive, np.lib.npyio.NpzFile):
-            raise ValueError("it holds one array with no name")
-        with archive:
-            return {name: _plain_array(archive[name]) for name in archive.files}
-    except OSError as error:
-        raise LinkError(f"{path}: cannot be read: {error.strerror or error}.") from error
-    except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise LinkError(
-            f"{path}: it is not an .npz of plain arrays. Write it with numpy.savez."
-        ) from error
-
-
-def _plain_array(entry: object) -> np.ndarray[Any, Any]:
-    """An entry of an .npz in this machine's byte order, if a tensor can hold it."""
-    if not isinstance(entry, np.ndarray) or entry.dtype.char in "gG":  # long doubles
-        raise ValueError("it holds something that is no tensor")
-    return entry.astype(entry.dtype.newbyteorder("="), copy=False)

@@ -44,6 +44,40 @@ Cast = Annotated[
     list[str] | None,
     Option(metavar="PART.IN", help="Cast what feeds this input to its element type."),
 ]
+Inputs = Annotated[
+    Path | None,
+    Option(metavar="FILE.npz", help="Inputs to verify with.", rich_help_panel=_VERIFYING),
+]
+Dim = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=SIZE",
+        help="A size to verify with. To fix it in the model, use `edit --fix`.",
+        rich_help_panel=_VERIFYING,
+    ),
+]
+Rtol = Annotated[
+    float | None,
+    Option(min=0, metavar="X", help="Relative tolerance.", rich_help_panel=_VERIFYING),
+]
+Atol = Annotated[
+    float | None,
+    Option(min=0, metavar="X", help="Absolute tolerance.", rich_help_panel=_VERIFYING),
+]
+CustomOps = Annotated[
+    list[Path] | None,
+    Option(metavar="LIBRARY", help="A library of custom operators.", rich_help_panel=_VERIFYING),
+]
+
+
+def sizes_of(dim: list[str] | None) -> dict[str, int]:
+    dims = {}
+    for text in dim or ():
+        name, _, size = text.rpartition("=")
+        if not name or not size.isdecimal() or len(size) > _MOST_DIGITS:
+            raise typer.BadParameter(f"{text!r} is not of the form NAME=SIZE.", param_hint="--dim")
+        dims[name] = int(size)
+    return dims
 
 
 def size_in_bytes(text: str) -> int:
@@ -119,33 +153,19 @@ def _delivery(
             rich_help_panel=_VERIFYING,
         ),
     ] = None,
-    inputs: Annotated[
-        Path | None,
-        Option(metavar="FILE.npz", help="Inputs to verify with.", rich_help_panel=_VERIFYING),
-    ] = None,
-    dim: Annotated[
-        list[str] | None,
+    inputs: Inputs = None,
+    dim: Dim = None,
+    rtol: Rtol = None,
+    atol: Atol = None,
+    strict: Annotated[
+        bool | None,
         Option(
-            metavar="NAME=SIZE",
-            help="The size of a symbolic dimension.",
-            rich_help_panel=_VERIFYING,
+            "--strict", help="Fail if the result cannot be verified.", rich_help_panel=_VERIFYING
         ),
     ] = None,
-    rtol: Annotated[
-        float | None,
-        Option(min=0, metavar="X", help="Relative tolerance.", rich_help_panel=_VERIFYING),
-    ] = None,
-    atol: Annotated[
-        float | None,
-        Option(min=0, metavar="X", help="Absolute tolerance.", rich_help_panel=_VERIFYING),
-    ] = None,
+    custom_ops: CustomOps = None,
 ) -> Delivery:
-    dims = {}
-    for text in dim or ():
-        name, _, size = text.rpartition("=")
-        if not name or not size.isdecimal() or len(size) > _MOST_DIGITS:
-            raise typer.BadParameter(f"{text!r} is not of the form NAME=SIZE.", param_hint="--dim")
-        dims[name] = int(size)
+    dims = sizes_of(dim)
     if external_data is False and (data_file is not None or max_data_size is not None):
         raise typer.BadParameter(
             "it does not go with --data-file or --max-data-size.", param_hint="--no-external-data"
@@ -166,6 +186,8 @@ def _delivery(
         dry_run=dry_run,
         json=json,
         quiet=quiet,
+        strict=strict,
+        custom_ops=custom_ops,
     )
 
 

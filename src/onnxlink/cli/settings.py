@@ -37,11 +37,13 @@ class Delivery:
     max_data_bytes: int | None = None
     is_out_a_folder: bool = False  # it was typed with a slash at the end
     recipe: Path | None = None
+    strict: bool | None = None
+    custom_ops: list[Path] | None = None
 
     @property
     def verifies(self) -> bool:
         """An option of verification asks for it too."""
-        options = self.inputs, self.dims or None, self.rtol, self.atol
+        options = self.inputs, self.dims or None, self.rtol, self.atol, self.strict, self.custom_ops
         return any(o is not None for o in options) if self.verify is None else self.verify
 
     @property

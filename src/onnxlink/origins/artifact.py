@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from onnx import GraphProto
+from onnx import GraphProto, helper
 
 from onnxlink._report import Report
+from onnxlink._stack import with_stack_room
 from onnxlink._text import counted, readable_size
 from onnxlink.graph.imports import feedable_inputs, versions_of
 from onnxlink.graph.walk import by_name, node_count
@@ -23,6 +24,10 @@ class CannotRun(Exception):  # noqa: N818
     """onnxruntime refuses a model or its inputs. The message names the model."""
 
 
+class Endless(CannotRun):
+    """A loop takes too many steps, or too much memory, to be run to its end."""
+
+
 class Runner(Protocol):
     """What a replay needs from the verifier."""
 
@@ -33,6 +38,26 @@ class Runner(Protocol):
         """`given`, and made-up values for the other inputs."""
 
     def differ(self, got: Any, wanted: Any) -> bool: ...
+
+    def tap(self, model: Artifact, label: str, feeds: Values, inner: Sequence[str]) -> Values:
+        """The outputs as the model's sources give them, and its `inner` values."""
+        return self.run(model, label, feeds, inner) | model.replay(self, label, feeds)
+
+    def cast(self, value: Any, element_type: int) -> Any:
+        """What a Cast node makes of the value."""
+        return value.astype(helper.tensor_dtype_to_np_dtype(element_type))
+
+    def expect(self, result: Artifact, name: str, value: Any, place: str) -> None:
+        """Say what an inner value of `result` must be. `place` is for the message."""
+        return
+
+    def took(self, result: Artifact, title: str, branches: Sequence[str], taken: str) -> None:
+        """Say which branch the replay of `result` ran."""
+        return
+
+    def stepped(self, result: Artifact, title: str, steps: int, *, carries: bool) -> None:
+        """Say how many steps the replay of `result` ran, and if it takes two to show them."""
+        return
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +75,7 @@ class Artifact:
 
     def replay(self, runner: Runner, label: str, feeds: Values) -> Values:
         """The outputs that the model should give, computed from its sources."""
-        return self.origin.replay(self, runner, label, feeds)
+        return with_stack_room(lambda: self.origin.replay(self, runner, label, feeds))
 
     def picture(self) -> Diagram:
         return self.origin.picture(self)
@@ -101,6 +126,11 @@ class Origin(ABC):
     def drawn_for(self, result: Artifact) -> Artifact:
         """The model whose inputs are made up in order to verify `result`."""
         return result
+
+    def readers(self, name: str) -> list[tuple[Artifact, str]]:
+        """The inputs of the sources that get the result's input `name`. They guide its values."""
+        sources = self.sources.values()
+        return [(source, name) for source in sources if name in by_name(source.graph.input)]
 
     def trial(self, result: Artifact, runner: Runner, drawn: Values) -> tuple[Values, Values]:
         """What to feed the result and what it should give, from the made-up inputs."""

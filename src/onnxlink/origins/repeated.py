@@ -33,6 +33,7 @@ class Repeated(Origin):
         for at in range(count or 1):
             row = {name: value[at : at + 1] for name, value in given.items()}
             runs.append(self.step.replay(runner, self.step.name, feeds | row))
+        runner.stepped(result, f"the rows of {self.step.name!r}", count, carries=False)
         joined = {}
         for name in (value.name for value in result.graph.output):
             rows = [np.atleast_1d(run[name]) for run in runs]

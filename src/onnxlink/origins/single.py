@@ -35,3 +35,6 @@ class Transformed(Origin):
 
     def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
         return self.source.replay(runner, label, feeds)
+
+    def drawn_for(self, result: Artifact) -> Artifact:
+        return self.source

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from onnxlink.graph.walk import by_name
 from onnxlink.linking.wires import WiredPart
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
-from onnxlink.origins.values import empty_value, with_defaults
+from onnxlink.origins.values import empty_value, readers_among
 from onnxlink.showing.diagram import Diagram, Neighbour
 
 
@@ -26,10 +27,20 @@ class Switched(Origin):
 
     def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
         branch = self._taken(feeds)
-        feeds = with_defaults(result, feeds)
-        given = {n: feeds[f.source.name] for n, f in branch.feeds.items() if f.source.name in feeds}
-        nothing = {value.name: empty_value(value.type) for value in result.graph.output}
+        names = [each.name for each in self.branches]
+        runner.took(result, f"the switch on {self.condition!r}", names, branch.name)
+        inputs, given = by_name(branch.graph.input), {}
+        for name, feed in branch.feeds.items():
+            if feed.source.name in feeds:
+                given[name] = feeds[feed.source.name]
+            elif feed.source.name in self.optional:
+                given[name] = empty_value(inputs[name].type)
+        outputs = [value for each in self.branches for value in each.graph.output]
+        nothing = {value.name: empty_value(value.type) for value in outputs}
         return nothing | self.artifacts[branch.name].replay(runner, branch.name, given)
+
+    def readers(self, name: str) -> list[tuple[Artifact, str]]:
+        return readers_among(self.branches, self.artifacts, name)
 
     def culprit(self, result: Artifact, runner: Runner, feeds: Values, output: str) -> str:
         return f"the branch {self._taken(feeds).name!r}"

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import TypeProto, helper, numpy_helper
 
-from onnxlink.linking.wires import Feed
-from onnxlink.origins.artifact import Artifact, Values
+from onnxlink.linking.wires import End, Feed, WiredPart
+from onnxlink.origins.artifact import Artifact, Runner, Values
 
 
 def empty_value(type_: TypeProto) -> Any:
@@ -25,7 +26,25 @@ def with_defaults(model: Artifact, feeds: Values) -> Values:
     return feeds | {tensor.name: numpy_helper.to_array(tensor) for tensor in defaults if tensor}
 
 
-def cast(value: Any, feed: Feed) -> Any:
+def cast(runner: Runner, value: Any, feed: Feed) -> Any:
     for element_type in feed.casts:
-        value = value.astype(helper.tensor_dtype_to_np_dtype(element_type))
+        value = runner.cast(value, element_type)
     return value
+
+
+def readers_among(
+    parts: Sequence[WiredPart], artifacts: Mapping[str, Artifact], name: str
+) -> list[tuple[Artifact, str]]:
+    """The parts' inputs that the result's input `name` feeds."""
+    return [
+        (artifacts[part.name], own)
+        for part in parts
+        for own, feed in part.feeds.items()
+        if feed.source == End(None, name)
+    ]
+
+
+def size_in_bytes(value: Any) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return sum(map(size_in_bytes, value)) if isinstance(value, list) else np.asarray(value).nbytes

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,8 +11,8 @@ from onnx import TypeProto
 from onnxlink.graph import types
 from onnxlink.graph.walk import by_name
 from onnxlink.linking.wires import End, Feed, WiredPart
-from onnxlink.origins.artifact import Artifact, CannotRun, Origin, Runner, Values
-from onnxlink.origins.values import cast
+from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
+from onnxlink.origins.values import cast, readers_among
 from onnxlink.showing.diagram import Diagram, Neighbour, typed
 
 
@@ -30,17 +29,15 @@ class Wired(Origin):
 
     def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
         values = self._run_parts(runner, feeds)
-        return {name: cast(values[feed.source], feed) for name, feed in self.outputs.items()}
+        for end, value in values.items():
+            if end.part is not None and end in self.names:
+                runner.expect(result, self.names[end], value, _place(end))
+        return {name: cast(runner, values[f.source], f) for name, f in self.outputs.items()}
+
+    def readers(self, name: str) -> list[tuple[Artifact, str]]:
+        return readers_among(self.parts, self.artifacts, name)
 
     def culprit(self, result: Artifact, runner: Runner, feeds: Values, output: str) -> str:
-        wanted = self._run_parts(runner, feeds)
-        with suppress(CannotRun):
-            got = runner.run(result, "the result", feeds, list(self.names.values()))
-            position = {part.name: number for number, part in enumerate(self.parts)}
-            made = [end for end in self.names if end.part is not None]
-            for end in sorted(made, key=lambda end: position[end.part or ""]):
-                if runner.differ(got[self.names[end]], wanted[end]):
-                    return f"the part {end.part!r}, at its value {end.name!r}"
         return f"the part {self.outputs[output].source.part!r}"
 
     def _run_parts(self, runner: Runner, feeds: Values) -> dict[End, Any]:
@@ -50,13 +47,13 @@ class Wired(Origin):
         for part in (part for part in self.parts if part.name in used):
             source = self.artifacts[part.name]
             fed = {name: feed for name, feed in part.feeds.items() if feed.source in values}
-            given = {name: cast(values[feed.source], feed) for name, feed in fed.items()}
+            given = {name: cast(runner, values[feed.source], feed) for name, feed in fed.items()}
             # The whole source runs, so it still needs the inputs that pruning took from the result.
             optional = {tensor.name for tensor in part.graph.initializer} - given.keys()
             given = runner.complete(part.graph, given)
             given = {name: value for name, value in given.items() if name not in optional}
             if part.taps:
-                results = runner.run(source, part.name, given, list(part.taps))
+                results = runner.tap(source, part.name, given, list(part.taps))
             else:
                 results = source.replay(runner, part.name, given)
             values.update((End(part.name, name), value) for name, value in results.items())
@@ -96,6 +93,10 @@ class Wired(Origin):
             made.append((typed(name, type_), [(boxes[source.part], label)] if source.part else []))
         diagram.ends("output", made)
         return diagram
+
+
+def _place(end: End) -> str:
+    return f"the part {end.part!r}, at its value {end.name!r}"
 
 
 def _cast_note(feed: Feed) -> str:

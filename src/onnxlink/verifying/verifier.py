@@ -1,29 +1,26 @@
-"""Verifying a result, as the list of its steps."""
+"""Verifying a result against its sources."""
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
-from itertools import product
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from onnx import GraphProto, helper
-
-from onnxlink._errors import LinkError, VerificationError, suggestion
+from onnxlink._errors import LinkError, VerificationError
 from onnxlink._text import printable
-from onnxlink.graph import types
-from onnxlink.graph.walk import describe_node
 from onnxlink.origins.artifact import Artifact, CannotRun, Values
-from onnxlink.verifying.compare import Tolerance, has_nan, is_all_nan
-from onnxlink.verifying.inputs import STYLES, Generator
-from onnxlink.verifying.randomness import random_node
-from onnxlink.verifying.runtime import Runtime
+from onnxlink.origins.single import Transformed
+from onnxlink.verifying.comparison import Comparison
+from onnxlink.verifying.findings import Findings, Mismatch
+from onnxlink.verifying.flat import given_sources
+from onnxlink.verifying.request import Request
+from onnxlink.verifying.runtime import CannotLoad, Runtime
+from onnxlink.verifying.traits import COARSE, NONE, Trait, joined, traits_in
+from onnxlink.verifying.twins import Twins
 
-_MOST_CONDITIONS = 4
+_MOST_PROBLEMS = 3
 
 
 @dataclass(frozen=True)
@@ -31,9 +28,11 @@ class Verification:
     """The outcome of `verify`. It is true only if every output was compared and matched."""
 
     differences: Mapping[str, float] = field(default_factory=dict)
-    """The largest absolute difference of each output."""
+    """The largest absolute difference of each output that has shown something."""
     reason: str | None = None
     """Why the model could not be verified."""
+    shown: Sequence[str] = ()
+    """The inputs that were tried, the branches taken and the steps run."""
 
     @property
     def verified(self) -> bool:
@@ -43,127 +42,139 @@ class Verification:
         return self.verified
 
     def __str__(self) -> str:
-        if self.reason is not None:
-            return printable(f"not verified: {self.reason}")
-        return "\n".join(
-            f"verified  {printable(name)}: largest difference {difference:.3g}"
+        lines = [f"tried     {line}" for line in self.shown]
+        title = "verified" if self.verified else "matched"
+        lines += [
+            f"{title:<10}{name}: largest difference {difference:.3g}"
             for name, difference in self.differences.items()
-        )
+        ]
+        lines += [] if self.verified else [f"not verified: {self.reason}"]
+        return "\n".join(map(printable, lines))
 
 
 def verify(
-    model: Artifact, given: Values, sizes: Mapping[str, int], tolerance: Tolerance
-) -> Verification:
+    model: Artifact, request: Request, written: Path | None = None
+) -> tuple[Verification, list[str]]:
+    """The outcome, and warnings about it. `written` is the file to run for the model."""
     if not model.origin.sources:
         raise LinkError(
-            f"{model.name} was only loaded, so there are no sources to verify it against."
+            f"{model.name} was only loaded, so there are no sources to verify it against. "
+            "To compare two models, use diff."
         )
-    _check_request(model.origin.drawn_for(model), given, sizes)
-    with (
-        tempfile.TemporaryDirectory(prefix="onnxlink-") as scratch,
-        closing(Runtime(Path(scratch))) as runtime,
-    ):
-        if (node := random_node(model.skeleton)) is not None:
-            return Verification(reason=f"{describe_node(node)} gives random values")
-        verifier = _Verifier(model, runtime, tolerance)
-        try:
-            for case in _cases(model.origin.drawn_for(model), given):
-                verifier.compare(*verifier.expected(case, sizes))
-        except CannotRun as error:
-            advice = "Other inputs may help: --inputs or --dim (inputs=, dims=)."
-            return Verification(reason=f"{str(error).rstrip('.')}. {advice}")
-        return Verification(verifier.differences)
+    request = request.fitted_to(model.origin.drawn_for(model))
+    with closing(Runtime(request.libraries)) as runtime:
+        if written is not None:
+            runtime.files[model] = written
+        findings, tapped = _compare(model, "the result", runtime, request)
+        _verify_tapped(tapped, runtime, request)
+    shown = {n: d.largest for n, d in findings.differences.items() if n not in findings.gaps}
+    return Verification(shown, findings.advised_reason, tuple(findings.shown)), findings.warnings
 
 
-def _check_request(model: Artifact, given: Values, sizes: Mapping[str, int]) -> None:
-    inputs = {value.name: value.type for value in model.skeleton.proto.graph.input}
-    for name in given.keys() - inputs.keys():
-        raise LinkError(f"The model has no input {name!r}. {suggestion(name, inputs)}")
-    for name, value in given.items():
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
-            actual = helper.make_tensor_type_proto(
-                helper.np_dtype_to_tensor_dtype(value.dtype), value.shape
+Tapped = dict[Artifact, tuple[str, Values]]
+
+
+def _compare(
+    model: Artifact, label: str, runtime: Runtime, request: Request
+) -> tuple[Findings, Tapped]:
+    origin = model.origin
+    refusal = _refusal(model, label, runtime)
+    if refusal is not None and runtime.is_too_old_for(model):
+        return Findings(reasons=[str(refusal)], advice=refusal.advice), {}
+    twins = Twins(origin.source, model) if isinstance(origin, Transformed) else None
+    comparison = Comparison(model, label, origin, runtime, request, _traits(model), twins)
+    findings = comparison.run()
+    if (mismatch := findings.mismatch) is not None:
+        if mismatch.refusal is not None:
+            raise VerificationError(
+                f"Verification failed: the sources run, but {mismatch.refusal}."
             )
-            if inputs[name].HasField("tensor_type") and (
-                problem := types.conflict(actual, inputs[name])
-            ):
-                raise LinkError(
-                    f"The value given for {name!r} is {types.describe(actual)}, and the input is "
-                    f"{types.describe(inputs[name])}: {problem}."
-                )
-    symbols = [
-        d.dim_param for type_ in inputs.values() for d in types.dimensions(type_) if d.dim_param
+        place = _place(model, mismatch, comparison, twins, runtime, request)
+        raise VerificationError(
+            f"Verification failed, first in {place}. In {label}, {_problems(mismatch)}."
+        )
+    if not findings.draws:
+        for optimized in (False, True):
+            _require_loading(model, label, runtime, optimized=optimized)
+    if refusal is not None and not findings.reasons:
+        return Findings(reasons=[str(refusal)], advice=refusal.advice), {}
+    return findings, comparison.replayer.tapped
+
+
+def _verify_tapped(tapped: Tapped, runtime: Runtime, request: Request) -> None:
+    """No source has the inner value of a result, so that result is verified in its turn."""
+    pending, seen = list(tapped.items()), set(tapped)
+    while pending:
+        model, (name, feeds) = pending.pop()
+        runtime.release()
+        label, free = f"the part {name!r}", replace(request, inputs={}, dims={})
+        findings, more = _compare(model, label, runtime, free)
+        if not findings.draws and model.origin.drawn_for(model).graph.input == model.graph.input:
+            _, more = _compare(model, label, runtime, replace(free, inputs=feeds))
+        pending += [item for item in more.items() if item[0] not in seen]
+        seen.update(more)
+
+
+def _require_loading(model: Artifact, label: str, runtime: Runtime, *, optimized: bool) -> None:
+    if (refusal := _refusal(model, label, runtime, optimized=optimized)) is not None:
+        sources = given_sources(model)
+        if not any(_refusal(each, each.name, runtime, optimized=optimized) for each in sources):
+            raise VerificationError(f"Verification failed: the sources load, but {refusal}.")
+
+
+def _refusal(
+    model: Artifact, label: str, runtime: Runtime, *, optimized: bool = False
+) -> CannotLoad | None:
+    try:
+        runtime.load(model, label, optimized=optimized)
+    except CannotLoad as error:
+        return error
+    return None
+
+
+def _traits(model: Artifact) -> Callable[[str], Trait]:
+    """The result says what lies on the way to a value, but only its sources can excuse it."""
+
+    @cache
+    def allowed() -> Trait:
+        found = (t for source in given_sources(model) for t in traits_in(source).values())
+        return joined(found) | ~(COARSE | Trait.RANDOM)
+
+    def traits(name: str) -> Trait:
+        found = traits_in(model).get(name, NONE)
+        return found & allowed() if found & (COARSE | Trait.RANDOM) else found
+
+    return traits
+
+
+def _place(
+    model: Artifact,
+    mismatch: Mismatch,
+    comparison: Comparison,
+    twins: Twins | None,
+    runtime: Runtime,
+    request: Request,
+) -> str:
+    replay = mismatch.trial.replay
+    if mismatch.is_optimized:
+        return "onnxruntime's default optimizations, without which it matches"
+    if twins is not None:
+        location = twins.locate(mismatch.problems, mismatch.trial, runtime, request.tolerance)
+        if location is not None:
+            return f"{model.name!r}, at {location}"
+    if wire := next((name for name in replay.places if name in mismatch.problems), None):
+        return replay.places[wire]
+    with suppress(CannotRun):
+        output = next(iter(mismatch.problems))
+        return model.origin.culprit(model, comparison.replayer, replay.feeds, output)
+    return repr(model.name)
+
+
+def _problems(mismatch: Mismatch) -> str:
+    outputs = mismatch.trial.replay.outputs
+    found = [
+        f"{'output' if name in outputs else 'inner value'} {name!r}: {problem}"
+        for name, problem in mismatch.problems.items()
     ]
-    for name, size in sizes.items():
-        if name not in symbols:
-            raise LinkError(f"No input has a dimension {name!r}. {suggestion(name, symbols)}")
-        if not hasattr(size, "__index__") or size < 0:
-            raise LinkError(f"The size of {name!r} must be a whole number, not {size!r}.")
-
-
-def _cases(model: Artifact, given: Values) -> Iterator[Values]:
-    """`given` with each setting of the boolean scalar inputs, so that all branches run."""
-    flags = [
-        value.name
-        for value in model.skeleton.proto.graph.input
-        if types.describe(value.type) == "bool[]" and value.name not in given
-    ][:_MOST_CONDITIONS]
-    for setting in product([True, False], repeat=len(flags)):
-        yield given | {name: np.array(on) for name, on in zip(flags, setting, strict=True)}
-
-
-class _Verifier:
-    def __init__(self, model: Artifact, runtime: Runtime, tolerance: Tolerance) -> None:
-        self._model, self._runtime, self._tolerance = model, runtime, tolerance
-        self.differences: dict[str, float] = {}
-
-    def expected(self, given: Values, sizes: Mapping[str, int]) -> tuple[Values, Values]:
-        """Inputs that the sources take, and the outputs that they give for them."""
-        failures, best, origin = [], None, self._model.origin
-        for style in STYLES:
-            try:
-                drawn = Generator(style, sizes).complete(origin.drawn_for(self._model).graph, given)
-                feeds, wanted = origin.trial(self._model, self, drawn)
-            except CannotRun as error:
-                failures.append(error)
-                continue
-            if not any(map(has_nan, wanted.values())):
-                return feeds, wanted
-            if unusable := [name for name, value in wanted.items() if is_all_nan(value)]:
-                failures.append(CannotRun(f"the sources give only NaN for {unusable[0]!r}"))
-            else:
-                best = best or (feeds, wanted)
-        if best is None:
-            raise failures[0]
-        return best
-
-    def compare(self, feeds: Values, wanted: Values) -> None:
-        try:
-            got = self._runtime.run(self._model, "the result", feeds)
-        except CannotRun as error:
-            raise VerificationError(f"Verification failed: the sources run, but {error}") from None
-        problems = {}
-        for name, value in wanted.items():
-            if name not in got:
-                raise VerificationError(f"Verification failed: the result has no output {name!r}.")
-            difference = self._tolerance.compare(got[name], value)
-            self.differences[name] = max(self.differences.get(name, 0.0), difference.largest)
-            if difference.problem:
-                problems[name] = difference.problem
-        if not problems:
-            return
-        again = self._model.replay(self, "the source", feeds)
-        if any(self._tolerance.compare(again[name], wanted[name]).problem for name in problems):
-            raise CannotRun("the sources give random values")
-        found = "; ".join(f"output {name!r}: {problem}" for name, problem in problems.items())
-        culprit = self._model.origin.culprit(self._model, self, feeds, next(iter(problems)))
-        raise VerificationError(f"Verification failed, first in {culprit}. In the result, {found}.")
-
-    def run(self, model: Artifact, label: str, feeds: Values, inner: Sequence[str] = ()) -> Values:
-        return self._runtime.run(model, label, feeds, inner)
-
-    def complete(self, graph: GraphProto, given: Values) -> Values:
-        return Generator(STYLES[0], {}).complete(graph, given)
-
-    def differ(self, got: Any, wanted: Any) -> bool:
-        return bool(self._tolerance.compare(got, wanted).problem)
+    more = f"; and {len(found) - _MOST_PROBLEMS} more" if len(found) > _MOST_PROBLEMS else ""
+    return "; ".join(found[:_MOST_PROBLEMS]) + more

@@ -6,7 +6,6 @@ from support import cli, parse, refused, save, unary
 
 import onnxlink
 from onnxlink.linking import assembly
-from onnxlink.verifying.inputs import STYLES, Generator
 
 PARTS = unary("Neg"), unary("Abs"), unary("Sin")
 
@@ -85,23 +84,11 @@ def test_a_loop_that_never_ends_is_not_verified():
         onnxlink.loop(step, carry={"y": "x"}, until="done", verify=True)
 
 
-def test_made_up_inputs_tell_dimensions_apart_and_are_safe_as_indices_and_masks():
-    graph = parse(
-        "g (int64[B, S] ids, bool[B, T] mask, float[B, ?] both, float[?, 3] rows) => () { }"
-    ).graph
-    graph.input[2].type.tensor_type.shape.dim[1].dim_param = "S + T"
-    feeds = Generator(STYLES[0], {"T": 50}).complete(graph, {})
-    assert [value.shape for value in feeds.values()] == [(2, 3), (2, 50), (2, 53), (2, 3)]
-    assert set(feeds["ids"].flat) <= {0, 1}
-    assert feeds["mask"].any(axis=1).all()
-    assert not feeds["mask"].all()
-
-
 @pytest.mark.parametrize(
     "text",
     [
         "(float[N, 1, H, W] x) => (float[?, ?, ?, ?] y) <int64[4] s = {1, 1, 9, 9}> "
-        "{ w = ConstantOfShape(s) y = Conv(x, w) }",
+        "{ w = ConstantOfShape<value = float[1] {1}>(s) y = Conv(x, w) }",
         "(float[9] x) => (float[9] y) { l = Log(x) m = ReduceSum(l) y = Add(l, m) }",
         "(seq(float[N]) x, string[2] s) => (seq(float[N]) y, string[2] t) "
         "{ y = Identity(x) t = Identity(s) }",

@@ -1,0 +1,37 @@
+"""`diff`."""
+
+from __future__ import annotations
+
+import json as json_format
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import onnxlink
+from onnxlink.cli import options, terminal
+
+
+def diff(
+    a: Annotated[Path, Argument(metavar="A", help="The model to compare with.")],
+    b: Annotated[Path, Argument(metavar="B", help="The model that should match it.")],
+    inputs: options.Inputs = None,
+    dim: options.Dim = None,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
+    custom_ops: options.CustomOps = None,
+    json: Annotated[bool, Option("--json", help="Print as JSON.")] = False,
+) -> None:
+    """Compare two models, and find the first value that differs. Exits 0 only if they match."""
+    dims = options.sizes_of(dim)
+    with terminal.plain_errors():
+        from onnxlink.cli.verifying import read_inputs
+
+        given, libraries = read_inputs(inputs), custom_ops or ()
+        found = onnxlink.diff(
+            a, b, inputs=given, dims=dims, rtol=rtol, atol=atol, custom_ops=libraries
+        )
+        terminal.say(json_format.dumps(found.as_data(), indent=2) if json else str(found))
+    if not found.matches:
+        raise typer.Exit(1)

@@ -1,0 +1,64 @@
+"""The branches that were taken and the steps that were run."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from onnxlink._text import counted
+
+
+@dataclass
+class Site:
+    """A choice between branches, or a loop."""
+
+    title: str
+    branches: Sequence[str] = ()
+    carries: bool = False
+    is_linked: bool = True  # otherwise it came with a source
+    taken: set[str] = field(default_factory=set)
+    steps: set[int] = field(default_factory=set)
+
+    @property
+    def missed(self) -> list[str]:
+        return [branch for branch in self.branches if branch not in self.taken]
+
+    @property
+    def gap(self) -> str | None:
+        """What the runs have not shown."""
+        if self.missed:
+            return f"{self.title} never took {' or '.join(map(repr, self.missed))}"
+        if self.carries and max(self.steps, default=0) < 2:
+            return f"{self.title} never ran twice, so it has not shown what it carries"
+        return None
+
+    def __str__(self) -> str:
+        if self.branches:
+            taken = " and ".join(b for b in self.branches if b in self.taken) or "nothing"
+            missed = "".join(f", never {branch}" for branch in self.missed)
+            return f"{self.title} took {taken}{missed}"
+        least, most = min(self.steps, default=0), max(self.steps, default=0)
+        return f"{self.title} ran {f'{least:,} to ' if least < most else ''}{counted(most, 'step')}"
+
+
+@dataclass
+class Coverage:
+    sites: dict[Hashable, Site] = field(default_factory=dict)
+
+    def note(self, key: Hashable, site: Site) -> None:
+        known = self.sites.setdefault(key, site)
+        known.taken |= site.taken
+        known.steps |= site.steps
+
+    def add(self, other: Coverage) -> None:
+        for key, site in other.sites.items():
+            self.note(key, site)
+
+    def lines(self, most: int) -> Iterator[str]:
+        """Our own switches and loops first. Sites that were never reached say nothing more."""
+        reached = [site for site in self.sites.values() if site.taken or site.steps]
+        reached.sort(key=lambda site: not site.is_linked)
+        yield from map(str, reached[:most])
+        if rest := reached[most:]:
+            partly = sum(site.gap is not None for site in rest)
+            yield f"and {len(rest):,} more branchings and loops, {partly:,} of them only in part"
