@@ -41,6 +41,12 @@ def link_parts(count):
     return lambda: onnxlink.chain(*parts).to_proto()
 
 
+def split(model):
+    import onnxlink
+
+    return lambda: onnxlink.split(model, stages=4)
+
+
 def run_minilm(tool, scale):
     """Embed and classify a batch, with one linked model or with the three that it came from."""
     import onnxruntime
@@ -84,6 +90,7 @@ JOBS = {
     "merge-nodes": lambda tool, scale: merge(
         tool, workloads.long_graph(scale), workloads.long_graph(scale)
     ),
+    "split-nodes": lambda tool, scale: split(workloads.long_graph(scale)),
     "parts": lambda tool, scale: link_parts(100 * scale),
     "minilm": run_minilm,
 }

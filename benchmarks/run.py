@@ -9,11 +9,13 @@ nothing large, because Linux counts a parent's memory in the child's peak.
 import argparse
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -31,6 +33,7 @@ JOBS = {
     "expand": ("expand 200 LayerNormalizations", ["onnx"], 10),
     "merge-weights": ("merge two 192 MB protos with prefixes", ["onnx"], 5),
     "merge-nodes": ("merge two 20,000-node graphs with prefixes", ["onnx"], 1),
+    "split-nodes": ("split a 20,000-node graph into four", [], None),
     "parts": ("link 100 parts", [], None),
     "minilm": ("run the MiniLM pipeline ten times on 4 texts", ["parts"], 1),
 }
@@ -38,6 +41,7 @@ WITH_ONNX = (
     "import onnx, onnx.compose; a, b = map(onnx.load, ['a.onnx', 'b.onnx']); "
     "onnx.save(onnx.compose.merge_models(a, b, [('y', 'y')]), 'out')"
 )
+EXTRACT = "import {0}.utils; {0}.utils.extract_model('a.onnx', 'out', ['{1}'], ['y'])"
 
 
 @dataclass
@@ -104,7 +108,7 @@ def best_of(count, command, folder):
         os.sync()  # so that no run pays for the writes of the one before
         figures.append(measure(command, folder))
         for output in Path(folder).glob("out*"):
-            output.unlink()
+            shutil.rmtree(output) if output.is_dir() else output.unlink()
     return min(figures, key=lambda figure: figure.seconds or float("inf"))
 
 
@@ -130,8 +134,42 @@ def on_files(scale):
     )
 
 
+@contextmanager
+def one_file(megabytes):
+    """A folder with `a.onnx`, a stack of 4 MiB matrices."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(
+            [sys.executable, HERE / "workloads.py", folder, str(megabytes), "a"], check=True
+        )
+        yield folder
+
+
+def splitting(scale, megabytes=2048):
+    """Start-up is the same command on a 16 MB file."""
+    split = [sys.executable, "-m", "onnxlink", "split", "a.onnx", "--stages", "4", "-o", "out"]
+    with one_file(16) as small, one_file(megabytes * scale) as large:
+        start_up = best_of(5, split, small)
+        ours = best_of(3, split, large)
+        cat = best_of(3, ["sh", "-c", "cat a.* > out"], large)
+    if ours.seconds is not None:
+        ours = Figure(ours.seconds - start_up.seconds, ours.megabytes)
+    title = f"split a 2 GB file into four, less {start_up.seconds:.2g} s of start-up"
+    return row(title, scale, ours, {"cat": cat}, 0.67)
+
+
+def extracting(scale, megabytes=512):
+    """Whole processes, which each write the second half of the model."""
+    middle = f"y{megabytes * scale // 8}"
+    with one_file(megabytes * scale) as folder:
+        ours, peer = (
+            best_of(count, [sys.executable, "-c", EXTRACT.format(tool, middle)], folder)
+            for tool, count in (("onnxlink", 5), ("onnx", 2))
+        )
+    return row("extract half of a 512 MB file, whole process", scale, ours, {"onnx": peer}, 8)
+
+
 def main():
-    special = {"turns": taking_turns, "files": on_files}
+    special = {"turns": taking_turns, "files": on_files, "split": splitting, "extract": extracting}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--scale", type=int, action="append", help="default: 1 and 10")
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join([*JOBS, *special]))

@@ -160,7 +160,8 @@ def small_part(seed):
     return model_of(nodes, "x", "y", initializer=[numpy_helper.from_array(weight, "w")])
 
 
-if __name__ == "__main__":  # workloads.py FOLDER MEGABYTES: write a pair of models to chain
+if __name__ == "__main__":  # workloads.py FOLDER MEGABYTES [a]: write a pair to chain, or one
     folder, megabytes = Path(sys.argv[1]), int(sys.argv[2])
     write_heavy(folder / "a.onnx", megabytes, "x", "y", seed=0)
-    write_heavy(folder / "b.onnx", megabytes, "y", "z", seed=1)
+    if sys.argv[3:] != ["a"]:
+        write_heavy(folder / "b.onnx", megabytes, "y", "z", seed=1)

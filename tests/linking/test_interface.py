@@ -177,3 +177,9 @@ def test_weights_that_are_nearly_equal_are_not_all_read_into_memory(here):
         tracemalloc.stop()
     assert run(linked, x=np.zeros(2**18, np.float32))["y"][1000] == sum(range(60))
     assert peak < 30 * 2**20
+
+
+def test_a_part_that_shares_all_its_inputs_starts_a_side_branch():
+    add = parse("add (float[N] y, float[N] z) => (float[N] sum) { sum = Add(y, z) }")
+    linked = chain(unary("Neg"), unary("Exp", "x", "z"), add, share="x")
+    assert_close(run(linked, x=X), {"sum": np.exp(X) - X})

@@ -9,7 +9,7 @@ SOURCE = ROOT / "src" / "onnxlink"
 # Each may import from those before it.
 LAYERS = """
     _stack _text _errors _patterns _report fast graph storage analysis opsets passes linking
-    compat showing origins glue verifying inliner compose version_converter api __init__ cli
+    compat showing origins glue verifying inliner compose version_converter utils api __init__ cli
     __main__
 """.split()
 REPLACED = ("onnx.inliner", "onnx.compose", "onnx.utils", "onnx.version_converter")

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from onnx import NodeProto, TypeProto, helper
 
 from onnxlink._stack import lazy
-from onnxlink.analysis.facts import Facts
+from onnxlink.analysis.facts import Context, Facts
+from onnxlink.analysis.ranks import past_reshapes
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import feedable_inputs
+from onnxlink.graph.index import Index
 from onnxlink.graph.walk import initializer_names
+from onnxlink.storage.skeleton import Skeleton
 
 # What these make from weights alone is a weight too: the same numbers in another form.
 _WEIGHT_FORMS = frozenset(
@@ -45,6 +48,13 @@ class Regions:
 
     def __init__(self, facts: Facts, outer: Regions | None = None) -> None:
         self.facts, self.index, self._outer = facts, facts.index, outer
+
+    @classmethod
+    def of_main_graph(cls, skeleton: Skeleton) -> Regions:
+        """The regions of a sorted copy of the model."""
+        copy = skeleton.copy()
+        Index(copy.proto.graph).sort()
+        return cls(Context.of(copy).main_facts())
 
     def inner(self, node: NodeProto, position: int) -> Regions:
         """The regions of `subgraphs(node)[position]`."""
@@ -83,7 +93,7 @@ class Regions:
         The only symbolic sizes in it are those of the model's inputs. Inference numbers the
         symbols that it makes up anew on each run, so they would promise equal sizes by chance.
         """
-        known = self.facts.shaped_type_of(name)
+        known = self.inferred_type(name)
         if known is None or not types.is_known(known):
             element = self.facts.element_type(name)
             return helper.make_tensor_type_proto(element, None) if element else None
@@ -94,6 +104,17 @@ class Regions:
                 dimension, size if isinstance(size, int) or size in self._symbols else None
             )
         return type_
+
+    def inferred_type(self, name: str) -> TypeProto | None:
+        """What the facts say, with a rank wherever one can be found."""
+        known = self.facts.shaped_type_of(name)
+        if known is not None and types.shape_of(known) is None:
+            return self._past_reshapes.shaped_type_of(name) or known
+        return known
+
+    @lazy
+    def _past_reshapes(self) -> Facts:
+        return past_reshapes(self.facts)
 
     @lazy
     def _symbols(self) -> set[types.Size]:

@@ -10,6 +10,7 @@ from itertools import pairwise
 
 from onnx import TypeProto
 
+from onnxlink.linking.wiring import inputs_matching
 from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError
 from onnxlink.api.builder import Builder
@@ -53,6 +54,8 @@ class Blueprint:
     share: list[str] = field(default_factory=list)
     casts: list[str] = field(default_factory=list)  # PART.IN
     each: list[str] = field(default_factory=list)  # the parts that run on every row
+    share_dims: list[str] = field(default_factory=list)  # one size in all the parts
+    input_order: list[str] = field(default_factory=list)  # these inputs come first
 
     def wired(self) -> Builder:
         if not self.parts:
@@ -68,6 +71,7 @@ class Blueprint:
             if self.is_chain:
                 bound |= self._found(joints, builder.wiring, name, bound)
             builder.add(name, self.parts[name], self._with_casts(name, bound))
+        builder.arrange(self.share_dims, self.input_order)
         return builder
 
     def _read_strings(self) -> None:
@@ -122,8 +126,8 @@ class Blueprint:
         return sides[0], self._end(sides[1])
 
     def _targets(self, end: End) -> list[str]:
-        found = patterns.captures(end.name, self._declared[end.part or ""], f"input of {end.part}")
-        return list(found.values())
+        part = end.part or ""
+        return list(inputs_matching(end.name, part, self._declared[part]).values())
 
     def _in_order(self) -> list[str]:
         """The parts as given, with each moved behind those that feed it."""

@@ -6,6 +6,11 @@ from collections.abc import Iterable, Mapping
 
 from onnx import TensorProto, TypeProto
 
+from collections.abc import Sequence
+from dataclasses import replace
+from onnxlink._errors import suggestion
+from onnxlink._patterns import select
+from onnxlink.graph import types
 from onnxlink._errors import LinkError
 from onnxlink._patterns import filled
 from onnxlink._report import Report
@@ -36,6 +41,7 @@ class Builder:
         self.notes: list[str] = []
         # The types of inputs that later parts will read, for glue that reads them first.
         self.expected_inputs: dict[str, TypeProto] = {}
+        self._options = linker.Options()
 
     def add(
         self,
@@ -63,6 +69,18 @@ class Builder:
         self.wiring.add(name, artifact.skeleton, feeds).is_glue = is_glue(artifact)
         self.artifacts[name] = artifact
 
+    def arrange(self, shared_dims: Sequence[str], input_order: Sequence[str]) -> None:
+        """Say which dimensions are one size in all the parts, and which inputs come first."""
+        for name in input_order:
+            if not self.wiring.is_read(End(None, name)):
+                feeds = [f for part in self.wiring.parts.values() for f in part.feeds.values()]
+                inputs = [feed.source.name for feed in feeds if feed.source.part is None]
+                raise LinkError(f"No input is named {name!r}. {suggestion(name, inputs)}")
+        graphs = [part.graph for part in self.wiring.parts.values() if shared_dims]
+        symbols = {d.dim_param: None for graph in graphs for d in types.symbolic_dimensions(graph)}
+        shared = set(select(shared_dims, symbols, "dimension"))
+        self._options = linker.Options(shared_dims=shared, input_order=input_order)
+
     def _type_for_glue(self, feed: Feed) -> TypeProto | None:
         type_ = self.wiring.borne_out_type_of(feed)
         if type_ is None and feed.source.name in self.expected_inputs:
@@ -85,7 +103,7 @@ class Builder:
         if outputs is not None:
             prune_parts(copies, [feed.source for feed in named.values()], report, drop_inputs=True)
             copies = [c for c in copies if c.graph.output or c.graph.input or c.graph.node]
-        options = linker.Options(pinned=requested_versions(opset))
+        options = replace(self._options, pinned=requested_versions(opset))
         linked = linker.link(copies, list(named.items()), options, report)
         names = linked.names
         if merge_common:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from onnxlink._report import fold_runs
 from onnxlink._text import counted, printable, readable_size
 from onnxlink.api.model import Model, artifact_of
 from onnxlink.cli import terminal, verifying
@@ -44,11 +45,11 @@ def deliver(model: Model, settings: Delivery) -> None:
         lines = list(model.report.lines(None if settings.dry_run else _MOST_LINES_OF_A_KIND))
         if settings.dry_run:
             ends = summary.interface(skeleton)
-            lines += [
+            lines += fold_runs(
                 f"{side[:-1]:<10}{printable(v['name'])}: {printable(v['type'])}"
                 for side in ("inputs", "outputs")
                 for v in ends[side]
-            ]
+            )
             weights = readable_size(skeleton.weight_bytes())
             lines.append(
                 f"dry run   {counted(nodes, 'node')} and {weights} of weights; no model written"

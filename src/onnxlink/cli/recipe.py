@@ -24,10 +24,10 @@ _KINDS = ("parts", "switch", "loop", "for_each")
 _ANY_LEVEL = ("opset", "dedupe", "merge_common", "outputs")
 _DATA_FILES = ("data_file", "max_data_size")
 _TOP_LEVEL = ("format", "out", "ir_version", "external_data", *_DATA_FILES, "diagram", "verify")
-_PIPELINE = ("chain", "wires", "inputs", "share", "casts", "each")
+_PIPELINE = ("chain", "wires", "inputs", "share", "casts", "each", "share_dims", "input_order")
 _SWITCH = ("condition", "then", "otherwise", "optional")
 _LOOP = ("step", "carry", "count", "until", "index", "collect", "empty")
-_VERIFY = ("inputs", "dims", "rtol", "atol")
+_VERIFY = ("inputs", "dims", "rtol", "atol", "strict", "custom_ops")
 
 
 class Recipe:
@@ -68,6 +68,8 @@ class Recipe:
             verify=True if isinstance(verify, dict) else verify,
             inputs=options.path("inputs"),
             dims=options.mapping("dims", int),
+            strict=options.get("strict", bool),
+            custom_ops=[table.folder / name for name in options.strings("custom_ops")] or None,
             rtol=options.get("rtol", float, int),
             atol=options.get("atol", float, int),
         )

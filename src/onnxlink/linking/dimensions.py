@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from onnx import TypeProto
 
@@ -16,8 +16,11 @@ from onnxlink.linking.wires import WiredPart
 class Dimensions:
     """Moves each part's symbols into the result's one namespace."""
 
-    def __init__(self, parts: Sequence[WiredPart], report: Report) -> None:
-        self._report = report
+    def __init__(
+        self, parts: Sequence[WiredPart], report: Report, shared: Collection[str] = ()
+    ) -> None:
+        """`shared` are symbols that the user says are one size in all the parts."""
+        self._report, self._shared = report, shared
         self._uses = {part.name: list(types.symbolic_dimensions(part.graph)) for part in parts}
         self._names = Names(use.dim_param for uses in self._uses.values() for use in uses)
         self._in_result: set[str] = set()
@@ -53,7 +56,7 @@ class Dimensions:
                     unnamed[symbol].append(dimension)
 
         def new_name(symbol: str) -> str:
-            first, *others = fed.get(symbol) or [None]
+            first, *others = [symbol] if symbol in self._shared else fed.get(symbol) or [None]
             is_joined = isinstance(first, str) and not others
             name = str(first) if is_joined else self.claim(part, symbol)
             for dimension in unnamed.get(symbol, ()):

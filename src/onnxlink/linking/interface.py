@@ -32,7 +32,12 @@ class Interface:
     """Making one declares the inputs of `main`, and brings the parts' declarations in line."""
 
     def __init__(
-        self, parts: Sequence[WiredPart], main: GraphProto, report: Report, manner: Manner
+        self,
+        parts: Sequence[WiredPart],
+        main: GraphProto,
+        report: Report,
+        manner: Manner,
+        shared_dims: Collection[str] = (),
     ) -> None:
         self._parts, self._main, self._report, self._manner = parts, main, report, manner
         self._inputs = {part.name: by_name(part.graph.input[:]) for part in parts}
@@ -45,7 +50,7 @@ class Interface:
         for name, readers in inputs.items():
             self._declare_input(name, readers)
         self._settle_sizes(inputs.keys() - with_default)
-        self.dimensions = Dimensions(parts, report)
+        self.dimensions = Dimensions(parts, report, shared_dims)
         if manner == "switch":
             self._cover_branches(inputs)
         for part in parts:

@@ -72,7 +72,7 @@ class Joints:
         if len(fitting) == 1:
             output, input_ = fitting[0]
             return found | {input_.name: Feed(End(previous.name, output.name))}
-        if given:
+        if given or (bound and not inputs):  # a part that is fully fed starts a side branch
             return found
         raise _cannot_chain(previous, part, fitting, outputs, inputs)
 
@@ -170,6 +170,7 @@ def _cannot_chain(
             break
     return LinkError(
         f"Cannot chain {earlier} to {later}: no names match, and {problem}.{advice} Say which you "
-        "mean with --wire, on `onnxlink chain` or `onnxlink link`, or with a Pipeline:"
+        "mean with --wire on `onnxlink chain` or `onnxlink link`, with `wires` in a recipe, or with "
+        "a Pipeline:"
         + "".join(f"\n  {printable(line)}" for line in lines)
     )

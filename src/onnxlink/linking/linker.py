@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,8 @@ class Options:
     pinned: Versions = field(default_factory=dict)
     are_reconciled: bool = False  # the parts are known to have the same versions
     as_onnx_compose: bool = False  # keep names and input types as they are
+    shared_dims: Collection[str] = ()
+    input_order: Sequence[str] = ()  # these inputs come first
 
 
 @dataclass
@@ -61,7 +63,7 @@ class _Linker:
         self._graph = self._assembly.graph
         self._by_name = {part.name: part for part in parts}
         manner: Manner = "compose" if options.as_onnx_compose else "link"
-        self._interface = Interface(parts, self._graph, report, manner)
+        self._interface = Interface(parts, self._graph, report, manner, options.shared_dims)
         self._inputs = {part.name: [v.name for v in part.graph.input[:]] for part in parts}
         self._names = {End(None, value.name): value.name for value in self._graph.input[:]}
         self._cast_names: dict[Feed, str] = {}
@@ -80,6 +82,8 @@ class _Linker:
             self._place(part)
         self._finish_outputs()
         self._describe_wires()
+        if order := {name: at for at, name in enumerate(self._options.input_order)}:
+            self._graph.input.sort(key=lambda value: order.get(value.name, len(order)))
         return Linked(self._assembly.skeleton, self._names)
 
     def _report_wires(self) -> None:

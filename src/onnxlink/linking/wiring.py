@@ -35,6 +35,16 @@ Stars = tuple[str, ...]  # what each * in a pattern stands for
 Chosen = list[tuple[str | None, Feed]]  # outputs, each with its name if it was given one
 
 
+def inputs_matching(pattern: str, part: str, inputs: Collection[str]) -> dict[Stars, str]:
+    try:
+        return patterns.captures(pattern, inputs, f"input of {part}")
+    except LinkError as error:
+        raise LinkError(
+            f"{error} To feed an inner value, make it an input with `onnxlink extract --from`, or "
+            "put a part in its way with `onnxlink edit --insert`."
+        ) from None
+
+
 class Wiring:
     """A bad wire fails when it is made, and leaves all as it was."""
 
@@ -76,7 +86,7 @@ class Wiring:
         """The feeds of a part's inputs, with each pattern replaced by the pairs that it means."""
         bound: dict[str, Feed] = {}
         for pattern, given in bindings:
-            targets = patterns.captures(pattern, inputs, f"input of {part}")
+            targets = inputs_matching(pattern, part, inputs)
             for stars, feed in self._paired(given, targets, f"{part}.{pattern}").items():
                 target = targets[stars]
                 if bound.setdefault(target, feed) != feed:

@@ -6,19 +6,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from onnx import ValueInfoProto
+from onnx import ModelProto, ValueInfoProto
 
 from onnxlink._text import counted, printable, readable_size
 from onnxlink.graph import types
 from onnxlink.graph.calls import FunctionId, callee_id, display_name, function_id
 from onnxlink.graph.imports import feedable_inputs, versions_of
-from onnxlink.graph.walk import all_nodes, initializer_names, tensors
+from onnxlink.graph.walk import all_nodes, initializer_names, model_nodes, tensors
+from onnxlink.showing.table import table
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import nominal_size
 
 Summary = dict[str, Any]
 
 _LARGEST_SHOWN = 5
+_LONGEST_METADATA = 100  # some models carry a whole vocabulary
 
 
 def interface(skeleton: Skeleton) -> Summary:
@@ -51,8 +53,12 @@ def summarize(skeleton: Skeleton) -> Summary:
     by_type: Counter[str] = Counter()
     for tensor in weights:
         by_type[types.element_name(tensor.data_type)] += nominal_size(tensor)
+    data_files = list({file.path: file for file in skeleton.files[1:]}.values())
     return {
         "producer": f"{model.producer_name} {model.producer_version}".strip(),
+        "file_bytes": sum(file.size for file in skeleton.files[:1]),
+        "data_file_bytes": sum(file.size for file in data_files),
+        "metadata": _metadata(model),
         **interface(skeleton),
         "nodes": everywhere.total(),
         "operators": {
@@ -70,13 +76,30 @@ def summarize(skeleton: Skeleton) -> Summary:
                 }
                 for t in weights[:_LARGEST_SHOWN]
             ],
-            "data_files": [file.path.name for file in dict.fromkeys(skeleton.files[1:])],
+            "data_files": [file.path.name for file in data_files],
         },
+        "tree_ensemble_bytes": _tree_bytes(model),
         "calls": calls(in_graph),
         "functions": {
             display_name(id_): {"nodes": c.total(), "calls": calls(c)} for id_, c in uses.items()
         },
     }
+
+
+def _metadata(model: ModelProto) -> Summary:
+    return {
+        "domain": str(model.domain),
+        "model_version": model.model_version,
+        "doc_string": str(model.doc_string),
+        "props": {str(entry.key): str(entry.value) for entry in model.metadata_props},
+    }
+
+
+def _tree_bytes(model: ModelProto) -> int:
+    """Trees are kept in attributes, so most of their bytes are not among the weights."""
+    nodes = (node for node in model_nodes(model) if node.domain == "ai.onnx.ml")
+    attributes = [a for n in nodes if n.op_type.startswith("TreeEnsemble") for a in n.attribute]
+    return sum(nominal_size(a.t) if a.HasField("t") else a.ByteSize() for a in attributes)
 
 
 def _values(values: Iterable[ValueInfoProto]) -> list[Summary]:
@@ -88,16 +111,35 @@ def as_text(summary: Summary) -> str:
     producer = summary["producer"] or "unknown"
     inputs = [(v["name"], v["type"], "has a default" * v["has_default"]) for v in summary["inputs"]]
     operators = [(name, f"{count:,}") for name, count in summary["operators"].items()]
+    size = f"File: {readable_size(summary['file_bytes'])}"
+    if data := summary["data_file_bytes"]:
+        size += f", and {readable_size(data)} of external data"
     sections: list[tuple[str, list[Any]]] = [
         (f"IR version {summary['ir_version']}; opsets: {opsets}; producer: {producer}", []),
+        (size, []),
+        *_metadata_section(summary["metadata"]),
         ("Inputs", inputs),
         ("Outputs", [(value["name"], value["type"]) for value in summary["outputs"]]),
         (f"Operators: {counted(summary['nodes'], 'node')}", operators),
         _weights_section(summary["weights"]),
     ]
+    if trees := summary["tree_ensemble_bytes"]:
+        sections.append((f"Tree ensembles: {readable_size(trees)} in attributes", []))
     if summary["functions"]:
         sections.append((f"Functions: {len(summary['functions'])}", list(_call_tree(summary))))
-    return "\n\n".join("\n".join([printable(title), *_table(rows)]) for title, rows in sections)
+    return "\n\n".join("\n".join([printable(title), *table(rows)]) for title, rows in sections)
+
+
+def _metadata_section(metadata: Summary) -> list[tuple[str, list[Any]]]:
+    fields = [(key, str(value)) for key, value in metadata.items() if value and key != "props"]
+    rows = [(key, _shortened(text)) for key, text in [*fields, *metadata["props"].items()]]
+    return [("Metadata", rows)] if rows else []
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= _LONGEST_METADATA:
+        return text
+    return f"{text[:_LONGEST_METADATA]}... ({counted(len(text), 'character')})"
 
 
 def _weights_section(weights: Summary) -> tuple[str, list[Any]]:
@@ -109,15 +151,6 @@ def _weights_section(weights: Summary) -> tuple[str, list[Any]]:
     largest = weights["largest"]
     rows = [(w["name"] or "(a Constant)", w["type"], readable_size(w["bytes"])) for w in largest]
     return title + ("; the largest:" if rows else ""), rows
-
-
-def _table(rows: list[Any]) -> list[str]:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [min(max(map(len, column)), 70) for column in zip(*cells, strict=True)]
-    return [
-        ("  " + "  ".join(c.ljust(w) for c, w in zip(row, widths, strict=True))).rstrip()
-        for row in cells
-    ]
 
 
 def _call_tree(summary: Summary) -> Iterator[tuple[str, str, str]]:

@@ -4,18 +4,57 @@ from __future__ import annotations
 
 import json as json_format
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
+from onnxlink.cli.sources import is_recipe, model_of
 from onnxlink.cli import options, terminal
 
+if TYPE_CHECKING:
+    from onnxlink.storage.skeleton import Skeleton
 
-def inspect(model: Annotated[Path, Argument(metavar="MODEL")], json: options.Json = False) -> None:
+
+def inspect(
+    model: Annotated[Path, Argument(metavar="MODEL")],
+    values: Annotated[
+        str | None, Option(metavar="GLOB", help="List the values that match, with their types.")
+    ] = None,
+    scopes: Annotated[
+        bool, Option("--scopes", help="Show the tree of modules, with nodes and weights.")
+    ] = False,
+    json: options.Json = False,
+) -> None:
     """Show a model's inputs, outputs, opsets, operators, weights and functions."""
     with terminal.plain_errors():
+        from onnxlink._errors import about
         from onnxlink.showing import summary
         from onnxlink.storage import reader
+        from onnxlink.api.model import artifact_of
 
-        found = summary.summarize(reader.read(model))
-        terminal.say(json_format.dumps(found, indent=2) if json else summary.as_text(found))
+        # A file is shown as it is written, without the repairs that loading makes.
+        skeleton = artifact_of(model_of(model)).skeleton if is_recipe(model) else reader.read(model)
+        with about(model.name):
+            data, texts = _names(skeleton, values, scopes)
+        if json:
+            terminal.say(json_format.dumps(summary.summarize(skeleton) | data, indent=2))
+        else:
+            terminal.say("\n\n".join(texts) or summary.as_text(summary.summarize(skeleton)))
+
+
+def _names(skeleton: Skeleton, glob: str | None, scopes: bool) -> tuple[dict[str, Any], list[str]]:
+    """The scopes and values that were asked for, as data and as text."""
+    if glob is None and not scopes:
+        return {}, []
+    from onnxlink.analysis.regions import Regions
+    from onnxlink.showing import scope_tree, values
+
+    regions = Regions.of_main_graph(skeleton)
+    data, texts = {}, []
+    if scopes:
+        data["scopes"] = scope_tree.scope_rows(regions)
+        texts.append(scope_tree.as_text(data["scopes"]))
+    if glob is not None:
+        data["values"] = values.matching_values(regions, glob)
+        texts.append(values.as_text(data["values"]))
+    return data, texts

@@ -1,0 +1,79 @@
+"""The weight bytes that some nodes of a main graph need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from onnxlink.analysis.regions import Regions
+from onnxlink.graph.calls import FunctionId, callee_id
+from onnxlink.graph.walk import all_nodes, subgraphs, tensors
+from onnxlink.storage.weights import nominal_size
+
+
+def bytes_in(proto: object) -> int:
+    return sum(map(nominal_size, tensors(proto)))
+
+
+class Scale:
+    """The bytes in each initializer, node and function."""
+
+    def __init__(self, regions: Regions) -> None:
+        self.regions, self.index = regions, regions.index
+        self.calls = regions.facts.context.calls
+        graph = self.index.graph
+        self.initializers = {t.name: nominal_size(t) for t in graph.initializer[:]}
+        self.initializers |= {s.values.name: bytes_in(s) for s in graph.sparse_initializer[:]}
+        self.nodes = [bytes_in(node) if node.attribute else 0 for node in self.index.nodes]
+        self.functions = {id_: bytes_in(f) for id_, f in self.calls.functions.items()}
+
+    def callees(self, position: int) -> list[FunctionId]:
+        """The local functions that a node or its subgraphs call."""
+        if not self.functions:
+            return []
+        node = self.index.nodes[position]
+        inner = [each for graph in subgraphs(node) for each in all_nodes(graph)]
+        return [id_ for id_ in map(callee_id, [node, *inner]) if id_ in self.functions]
+
+    def weigh(self, positions: Iterable[int]) -> int:
+        return Load(self).add(positions).bytes
+
+
+class Load:
+    """A growing set of nodes, with the weights and functions that they need. Each counts once."""
+
+    def __init__(self, scale: Scale) -> None:
+        self._scale = scale
+        self.bytes = 0
+        self.positions: set[int] = set()
+        self.initializers: set[str] = set()
+        self.functions: set[FunctionId] = set()
+
+    def add(self, positions: Iterable[int], values: Iterable[str] = ()) -> Load:
+        """Add nodes, and the weights among `values`."""
+        scale = self._scale
+        pending = [*positions, *self._add_weights(values)]
+        while pending:
+            if (position := pending.pop()) not in self.positions:
+                self.positions.add(position)
+                self.bytes += scale.nodes[position]
+                self._add_functions(scale.callees(position))
+                pending += self._add_weights(scale.index.reads[position])
+        return self
+
+    def _add_weights(self, names: Iterable[str]) -> list[int]:
+        """Returns the nodes that make those which are not initializers."""
+        scale, makers = self._scale, []
+        for name in filter(scale.regions.is_weight, names):
+            if name not in scale.initializers:
+                makers.append(scale.index.producers[name])
+            elif name not in self.initializers:
+                self.initializers.add(name)
+                self.bytes += scale.initializers[name]
+        return makers
+
+    def _add_functions(self, pending: list[FunctionId]) -> None:
+        while pending:
+            if (id_ := pending.pop()) not in self.functions:
+                self.functions.add(id_)
+                self.bytes += self._scale.functions[id_]
+                pending += self._scale.calls.callees[id_]

@@ -1,0 +1,1 @@
+"""What `extract` and `split` are made of."""

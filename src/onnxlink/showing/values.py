@@ -1,0 +1,58 @@
+"""The values of a model that match a glob: the names that one can cut at."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from onnxlink._errors import LinkError
+from onnxlink._text import counted
+from onnxlink.analysis.lookup import Lookup, matching
+from onnxlink.analysis.regions import Regions
+from onnxlink.graph import types
+from onnxlink.graph.calls import callee_id, display_name
+from onnxlink.graph.walk import defined_names, describe_node, subgraphs
+from onnxlink.showing.table import table
+
+Row = dict[str, Any]
+
+
+def matching_values(regions: Regions, glob: str) -> list[Row]:
+    """Activations come before weights, and the main graph before the subgraphs."""
+    rows = list(_rows(regions, glob, None))
+    if not rows:
+        lookup = Lookup(regions)
+        raise LinkError(
+            lookup.elsewhere(glob) or f"No value matches {glob!r}. {lookup.advice(glob)}"
+        )
+    return sorted(rows, key=lambda row: (row["inside"] is not None, row["is_weight"]))
+
+
+def as_text(rows: list[Row]) -> str:
+    cells = [(row["name"], row["type"], row["made_by"], _remarks(row)) for row in rows]
+    return "\n".join([counted(len(rows), "value"), *table(cells)])
+
+
+def _rows(regions: Regions, glob: str, inside: str | None) -> Iterator[Row]:
+    index = regions.index
+    for name in matching(glob, defined_names(index.graph)):
+        node, type_ = index.producer(name), regions.type_of(name)
+        stored = "input" if name in index.inputs else "initializer"
+        yield {
+            "name": name,
+            "type": "unknown" if type_ is None else types.describe(type_),
+            "made_by": stored if node is None else display_name(callee_id(node)),
+            "is_weight": regions.is_weight(name),
+            "is_output": inside is None and name in index.outputs,
+            "inside": inside,
+        }
+    for node in index.nodes:
+        for position in range(len(subgraphs(node))):
+            yield from _rows(regions.inner(node, position), glob, inside or describe_node(node))
+
+
+def _remarks(row: Row) -> str:
+    remarks = ["weight"] * row["is_weight"] + ["output"] * row["is_output"]
+    if row["inside"] is not None:
+        remarks.append(f"inside {row['inside']}")
+    return ", ".join(remarks)

@@ -1,0 +1,92 @@
+"""A drop-in for `onnx.utils.extract_model` that leaves the weights on disk."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnx import GraphProto
+
+from onnxlink import _errors
+from onnxlink._errors import LinkError
+from onnxlink.analysis import faults
+from onnxlink.analysis.lookup import Lookup
+from onnxlink.graph import edit, imports, walk
+from onnxlink.passes import extract
+from onnxlink.passes.parting.carver import Carver
+from onnxlink.storage import reader, writer
+
+__all__ = ["extract_model"]
+
+
+def extract_model(
+    input_path: str | os.PathLike[str],
+    output_path: str | os.PathLike[str],
+    input_names: Sequence[str],
+    output_names: Sequence[str],
+    check_model: bool = True,
+    infer_shapes: bool = True,
+) -> None:
+    """Write the part of a model that computes `output_names` from exactly `input_names`.
+
+    `check_model` checks the result. `infer_shapes` gives it a value_info for each inner value;
+    the types of its inputs and outputs are inferred either way.
+    """
+    if not os.fspath(output_path):
+        raise LinkError("output_path is empty. Name the file to write.")
+    path = Path(input_path)
+    source = reader.read(path)
+    if os.path.exists(output_path) and path.samefile(output_path):
+        raise LinkError(f"output_path is the input model, {path}. Name another file.")
+    with _errors.about(path.name):
+        carver = Carver(source)
+        inputs = _exact(input_names, "input_names", carver)
+        outputs = _exact(output_names, "output_names", carver)
+        piece = extract.extract(carver, inputs, outputs, keeps_weights=True)
+        skeleton = piece.skeleton
+        _keep_only(inputs, piece)
+        if infer_shapes:
+            _describe_values(skeleton.proto.graph, carver)
+        if check_model:
+            faults.check_against(skeleton, [carver.skeleton], may_lack_rank=True)
+    for message in piece.report.warnings:
+        _errors.warn(message)
+    skeleton.had_external_data = False  # as with onnx, only a result over 2 GB gets a data file
+    writer.write(skeleton, Path(output_path))
+
+
+def _exact(names: Sequence[str], parameter: str, carver: Carver) -> dict[str, str]:
+    counts = Counter([names] if isinstance(names, str) else names)
+    if not counts:
+        raise LinkError(f"{parameter} is empty. Name at least one value.")
+    for name, count in counts.items():
+        if count > 1:
+            raise LinkError(f"{parameter} lists {name!r} more than once.")
+        if name not in carver.index.defined:
+            lookup = Lookup(carver.regions)
+            raise LinkError(
+                lookup.elsewhere(name) or f"No value is named {name!r}. {lookup.advice(name)}"
+            )
+    return {name: name for name in counts}
+
+
+def _keep_only(inputs: dict[str, str], piece: extract.Piece) -> None:
+    """Another input of the source may stay only as a weight, if it has a default."""
+    model = piece.skeleton.proto
+    others = dict.fromkeys(name for name in imports.feedable_inputs(model) if name not in inputs)
+    defaults = set(walk.initializer_names(model.graph))
+    if missing := [name for name in others if name not in defaults]:
+        raise LinkError(
+            f"The outputs also depend on {_errors.listing(missing)}. Add that to input_names, or "
+            "the values that are computed from it. `onnxlink extract --dry-run` names those."
+        )
+    edit.remove_where(model.graph.input, lambda value: value.name in others)
+
+
+def _describe_values(graph: GraphProto, carver: Carver) -> None:
+    described = {value.name for value in walk.declarations(graph)}
+    for name in [name for node in graph.node for name in node.output if name not in described]:
+        if name in carver.index.defined and (type_ := carver.regions.type_of(name)) is not None:
+            graph.value_info.add(name=name, type=type_)
