@@ -74,22 +74,34 @@ def fitted(
     origin = artifact.origin
     if not isinstance(origin, Glued):
         return artifact
-    skeleton = artifact.skeleton.copy()
+    if outputs is None and output_types is not None:
+        outputs = len(output_types)
+    skeleton = with_ports(artifact, [fed is not None for fed in input_types], outputs, attributes)
+    if origin.form != "graph":
+        input_types = [fed for fed in input_types if fed is not None]
     with about(artifact.name):
-        if origin.form != "graph":
-            _set_attributes(skeleton.proto.graph, attributes)
-            if outputs is None and output_types is not None:
-                outputs = len(output_types)
-            given = [fed is not None for fed in input_types]
-            if origin.form == "operator":
-                _settle_operator(skeleton.proto, given, outputs)
-            else:
-                _settle_function(skeleton, given)
-            input_types = [fed for fed in input_types if fed is not None]
         constants = _type_inputs(skeleton.proto.graph, input_types)
         nodes = places(skeleton.proto, origin.lines)
         infer_outputs(skeleton.proto, nodes, constants, output_types or ())
     return replace(artifact, skeleton=skeleton, origin=replace(origin, form="graph"))
+
+
+def with_ports(
+    artifact: Artifact,
+    given: list[bool],
+    outputs: int | None,
+    attributes: Sequence[AttributeProto],
+) -> Skeleton:
+    """The half of fitting that needs no types. `given` says of each input if it is there."""
+    skeleton, origin = artifact.skeleton.copy(), artifact.origin
+    if isinstance(origin, Glued) and origin.form != "graph":
+        with about(artifact.name):
+            _set_attributes(skeleton.proto.graph, attributes)
+            if origin.form == "operator":
+                _settle_operator(skeleton.proto, given, outputs)
+            else:
+                _settle_function(skeleton, given)
+    return skeleton
 
 
 def _set_attributes(graph: GraphProto, attributes: Sequence[AttributeProto]) -> None:

@@ -13,13 +13,12 @@ from onnxlink.graph.imports import (
     used_domains,
     versions_of,
 )
+from onnxlink.graph.ir import lowest_version
 from onnxlink.opsets.steps import ML
 
 # These never change, so that glue keeps its meaning.
 DEFAULT_OPSET = 21
 _DEFAULT_VERSIONS = {"": DEFAULT_OPSET, ML: 5}
-
-_FIRST_IR_WITH_FUNCTIONS, _FIRST_IR_WITH_DEFAULTS, _FIRST_IR_WITH_OVERLOADS = 8, 9, 10
 
 
 def complete_header(model: ModelProto, versions: Versions) -> None:
@@ -38,12 +37,4 @@ def complete_header(model: ModelProto, versions: Versions) -> None:
     set_versions(model, imports(used_domains([model.graph, *model.functions]) | {""}))
     if not model.ir_version:
         model.ir_version = FIRST_IR_WITH_CONSTANT_INITIALIZERS
-    raise_ir_version(model, _ir_version_of_functions(model))
-
-
-def _ir_version_of_functions(model: ModelProto) -> int:
-    if any(function.overload or function.value_info for function in model.functions):
-        return _FIRST_IR_WITH_OVERLOADS
-    if any(function.attribute_proto for function in model.functions):
-        return _FIRST_IR_WITH_DEFAULTS
-    return _FIRST_IR_WITH_FUNCTIONS if model.functions else 0
+    raise_ir_version(model, lowest_version(model))
