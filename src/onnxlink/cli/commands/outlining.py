@@ -1,0 +1,65 @@
+"""`outline` and `replace`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import onnxlink
+from onnxlink.cli import options
+from onnxlink.cli.options import with_delivery
+from onnxlink.cli.running import run
+from onnxlink.cli.settings import Delivery
+from onnxlink.cli.sources import model_of
+
+
+@with_delivery
+def outline(
+    delivery: Delivery,
+    source: options.In,
+    scope: Annotated[
+        list[str] | None,
+        Option(metavar="GLOB", help="Scopes or classes. Default: the outermost that repeat."),
+    ] = None,
+    opset: options.Opset = None,
+) -> None:
+    """Fold modules into functions, one for all that are equal."""
+    run(delivery, lambda: onnxlink.outline(_at_opset(source, opset), scopes=scope or ()))
+
+
+@with_delivery
+def replace(
+    delivery: Delivery,
+    source: options.In,
+    pairs: Annotated[
+        list[str],
+        Argument(
+            metavar="TARGET=PART...",
+            help="An operator, a function or a scope glob, and a model file or op:NAME.",
+        ),
+    ],
+    opset: options.Opset = None,
+) -> None:
+    """Put a part in place of an operator, a function or a module."""
+    replacements: dict[str, str] = {}
+    for text in pairs:
+        target, _, part = text.partition("=")
+        if not target or not part:
+            raise typer.BadParameter(f"{text!r} is not of the form TARGET=PART.")
+        if replacements.setdefault(target, part) != part:
+            raise typer.BadParameter(f"{target!r} is given two parts.")
+
+    def build() -> onnxlink.Model:
+        parts = {target: model_of(part) for target, part in replacements.items()}
+        return onnxlink.replace(_at_opset(source, opset), parts)
+
+    run(delivery, build)
+
+
+def _at_opset(source: Path, opset: int | None) -> onnxlink.Model:
+    """The model is converted first, so that a part need not go down to its old opset."""
+    model = model_of(source)
+    return model if opset is None else onnxlink.convert(model, opset)

@@ -1,0 +1,172 @@
+"""Any source as a part for `replace`: checked against each site, and fitted to it if it is glue."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from onnx import AttributeProto, NodeProto, helper
+from onnx.defs import OpSchema
+
+from onnxlink._errors import LinkError
+from onnxlink.analysis import schemas
+from onnxlink.glue import fitting
+from onnxlink.glue.functions import called_function
+from onnxlink.glue.ports import set_operator_ports
+from onnxlink.graph import types
+from onnxlink.graph.edit import copy_of
+from onnxlink.graph.imports import feedable_inputs, set_versions, versions_of
+from onnxlink.graph.walk import initializer_names
+from onnxlink.linking.replacing.marking import Fit
+from onnxlink.linking.replacing.sites import Port, Site, signature
+from onnxlink.origins.artifact import Artifact
+from onnxlink.storage.skeleton import Skeleton
+
+
+class Substitute:
+    def __init__(self, artifact: Artifact, host: Skeleton) -> None:
+        self.name = artifact.name
+        self._is_operator = fitting.has_open_ports(artifact)
+        self._function = called_function(artifact)
+        self._artifact = _at_home_in(host, artifact) if fitting.is_glue(artifact) else artifact
+        self._inputs, self._outputs = _ports_of(artifact.skeleton)
+        self._defaulted = set(initializer_names(artifact.graph))
+        self._fitted: dict[Hashable, Skeleton] = {}
+
+    def sketch(self, node: NodeProto) -> Skeleton:
+        skeleton = self._artifact.skeleton.copy()
+        if self._is_operator:
+            set_operator_ports(skeleton.proto, [True] * len(node.input))
+        return skeleton
+
+    def fit(self, site: Site) -> Fit:
+        attributes = self._attributes_from(site)
+        inputs, outputs = self._inputs, self._outputs
+        try:
+            given = self._paired_inputs(site)
+            skeleton = self._skeleton_for(site, given, attributes)
+            inputs, outputs = _ports_of(skeleton)
+            if self._is_operator or self._function is not None:
+                given = [port for port in given if port.name]
+            if not site.least_outputs <= len(outputs) <= site.most_outputs:
+                raise LinkError("The outputs do not pair.")
+            _require_types(
+                [*zip(given, inputs, strict=False), *zip(site.outputs, outputs, strict=False)]
+            )
+        except LinkError as error:
+            raise LinkError(
+                f"{error} The place has {signature(site.inputs, site.outputs)}, and the part has "
+                f"{signature(inputs, outputs)}."
+            ) from None
+        doubts = [self._doubt(*pair) for pair in zip(given, inputs, strict=False)]
+        return Fit(skeleton, [port.name for port in given], list(filter(None, doubts)))
+
+    def _paired_inputs(self, site: Site) -> list[Port]:
+        """The inputs of the site that the part takes."""
+        if self._is_operator:
+            is_custom = self._schema() is None
+            return site.inputs[: None if is_custom else max(site.least_inputs, len(self._inputs))]
+        needed = [at for at, port in enumerate(self._inputs) if port.name not in self._defaulted]
+        # A weight of the part that is listed as an input must not give way to one of the site.
+        given = site.inputs[: max(site.least_inputs, needed[-1] + 1 if needed else 0)]
+        lacks_one = any(at >= len(given) or not given[at].name for at in needed)
+        if len(given) > len(self._inputs) or (lacks_one and self._function is None):
+            raise LinkError("The inputs do not pair.")
+        return given
+
+    def _schema(self) -> OpSchema | None:
+        node = self._artifact.graph.node[0]
+        version = versions_of(self._artifact.skeleton.proto)[node.domain]
+        return schemas.schema_at(node.domain, node.op_type, version)
+
+    def _attributes_from(self, site: Site) -> list[AttributeProto]:
+        """The attributes to pass on. It is an error if one that matters would be dropped."""
+        values = {attribute.name: attribute for attribute in site.attributes}
+        taken: set[str] = set()
+        settled: set[str] = set()
+        if (function := self._function) is not None:
+            taken = {*function.attribute, *(default.name for default in function.attribute_proto)}
+        elif self._is_operator:
+            settled = {attribute.name for attribute in self._artifact.graph.node[0].attribute}
+            taken = set(schema.attributes if (schema := self._schema()) else ()) - settled
+        for name in sorted(values.keys() - taken - settled):
+            value, default = helper.get_attribute_value(values[name]), site.defaults.get(name)
+            if default is None or helper.get_attribute_value(default) != value:
+                raise LinkError(
+                    f"Its attribute {name!r} ({_brief(value)}) would be dropped. Use a function "
+                    f"with the parameter {name!r}, or an operator that sets it: op:X<{name}=...>."
+                )
+        if function is not None:
+            values = site.defaults | values
+        return [_named(name, value) for name, value in values.items() if name in taken]
+
+    def _skeleton_for(
+        self, site: Site, given: Sequence[Port], attributes: Sequence[AttributeProto]
+    ) -> Skeleton:
+        if not fitting.is_glue(self._artifact):
+            return self._artifact.skeleton
+        count = None
+        if self._is_operator:
+            is_custom = self._schema() is None
+            count = len(site.outputs) if is_custom else max(site.least_outputs, len(self._outputs))
+        fed = [port.type if port.name else None for port in given]
+        made = [port.type for port in site.outputs]
+        key = count, len(fed), *(p and p.SerializeToString() for p in (*fed, *made, *attributes))
+        if key not in self._fitted:
+            ports = [port for port in (*given, *site.outputs) if port.name]
+            if all(types.is_known(port.type) for port in ports):
+                self._fitted[key] = fitting.fitted(
+                    self._artifact, fed, outputs=count, output_types=made, attributes=attributes
+                ).skeleton
+            else:
+                there = [each is not None for each in fed]
+                self._fitted[key] = fitting.with_ports(self._artifact, there, count, attributes)
+        return self._fitted[key]
+
+    def _doubt(self, given: Port, wanted: Port) -> str | None:
+        shape, needed = types.shape_of(given.type), types.shape_of(wanted.type) or ()
+        fixed = [axis for axis, size in enumerate(needed) if isinstance(size, int)]
+        if not given.name or all(
+            shape is not None and shape[axis] == needed[axis] for axis in fixed
+        ):
+            return None
+        return (
+            f"{given} may not have the fixed sizes of {wanted}. {self.name} alone would refuse "
+            "others, but here it may compute nonsense."
+        )
+
+
+def _at_home_in(host: Skeleton, glue: Artifact) -> Artifact:
+    """Glue follows the model in the version of a custom domain, and may be passed its tensors."""
+    skeleton = glue.skeleton.copy()
+    skeleton.weights |= host.weights
+    custom = {d: v for d, v in versions_of(host.proto).items() if schemas.newest_version(d) is None}
+    own = versions_of(skeleton.proto)
+    set_versions(skeleton.proto, {d: custom.get(d, v) if v == 1 else v for d, v in own.items()})
+    return replace(glue, skeleton=skeleton)
+
+
+def _ports_of(part: Skeleton) -> tuple[list[Port], list[Port]]:
+    inputs = [Port(value.name, value.type) for value in feedable_inputs(part.proto).values()]
+    return inputs, [Port(value.name, value.type) for value in part.proto.graph.output]
+
+
+def _require_types(pairs: Sequence[tuple[Port, Port]]) -> None:
+    for own, parts in pairs:
+        if own.name and (problem := types.conflict(own.type, parts.type)):
+            raise LinkError(f"{own.name!r} does not suit {parts.name!r}: {problem}.")
+
+
+def _named(name: str, attribute: AttributeProto) -> AttributeProto:
+    copy = copy_of(attribute)
+    copy.name = name
+    return copy
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, bytes):
+        return repr(value.decode(errors="replace")[:40])
+    if isinstance(value, float):
+        return f"{value:g}"
+    is_plain = isinstance(value, int) or (isinstance(value, list) and len(repr(value)) < 40)
+    return repr(value) if is_plain else "..."

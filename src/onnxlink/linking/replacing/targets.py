@@ -1,0 +1,91 @@
+"""What the names of targets mean in one model."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from onnx import GraphProto, ModelProto, NodeProto
+
+from onnxlink._errors import LinkError, suggestion
+from onnxlink.analysis.scopes import Scopes, scope_advice
+from onnxlink.graph.binding import body_graph
+from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name
+from onnxlink.graph.index import Index
+from onnxlink.graph.walk import all_graphs, all_nodes, owners
+
+
+class Targets:
+    """A target is an operator or a function if one has that name, and otherwise a glob.
+
+    A glob selects scopes, and calls that are named for one. If there are none, it selects
+    operators and functions.
+    """
+
+    def __init__(self, model: ModelProto, calls: CallGraph, names: Sequence[str]) -> None:
+        self._functions = set(calls.functions)
+        self.by_operator: dict[FunctionId, str] = {}
+        self.globs: list[str] = []
+        used = sorted(set(calls.root_uses).union(*calls.uses.values()))
+        scopes: list[Scopes] = []
+        for name in names:
+            ids = _named(name, used)
+            if not ids:
+                scopes = scopes or [Scopes(Index(graph)) for graph in _graphs(model)]
+                if any(each.matching(name) for each in scopes) or self._names_a_call(name, model):
+                    self.globs.append(name)
+                    continue
+                ids = [id_ for id_ in used if any(fnmatchcase(s, name) for s in _spellings(id_))]
+            if not ids:
+                raise LinkError(_no_match(name, used, scopes))
+            for id_ in ids:
+                if (rival := self.by_operator.setdefault(id_, name)) != name:
+                    raise LinkError(f"Both {rival!r} and {name!r} select {display_name(id_)}.")
+
+    def of_node(self, node: NodeProto) -> str | None:
+        """The target that selects this node on its own."""
+        found = [glob for glob in self.globs if self._is_call_named(node, glob)]
+        if callee_id(node) in self.by_operator:
+            found.append(self.by_operator[callee_id(node)])
+        if len(found) > 1:
+            raise LinkError(f"Both {found[0]!r} and {found[1]!r} select {node.name!r}.")
+        return found[0] if found else None
+
+    def _is_call_named(self, node: NodeProto, glob: str) -> bool:
+        return (
+            bool(node.name) and callee_id(node) in self._functions and fnmatchcase(node.name, glob)
+        )
+
+    def _names_a_call(self, glob: str, model: ModelProto) -> bool:
+        return any(self._is_call_named(node, glob) for o in owners(model) for node in all_nodes(o))
+
+
+def _graphs(model: ModelProto) -> Iterator[GraphProto]:
+    for graph in (model.graph, *map(body_graph, model.functions)):
+        yield from all_graphs(graph)
+
+
+def _spellings(id_: FunctionId) -> list[str]:
+    """From the most exact to the least."""
+    domain, name, overload = id_
+    return [
+        display_name(id_),
+        display_name((domain, name, "")),
+        display_name(("", name, overload)),
+        name,
+    ]
+
+
+def _named(name: str, used: Collection[FunctionId]) -> list[FunctionId]:
+    """`Gelu` is onnx's if the model has that, and otherwise any domain's."""
+    exact = [id_ for id_ in used if name.removeprefix("ai.onnx.") in _spellings(id_)[:2]]
+    return exact or [id_ for id_ in used if name in _spellings(id_)]
+
+
+def _no_match(name: str, used: Collection[FunctionId], scopes: Sequence[Scopes]) -> str:
+    operators = [display_name(id_) for id_ in used]
+    names = [each for graph in scopes for each in graph.names()]
+    advice = scope_advice(name, names)
+    if name.replace(".", "_").isidentifier():
+        advice = f"Operators and functions: {suggestion(name, operators)} Scopes: {advice}"
+    return f"No operator, function or scope matches {name!r}. {advice}"

@@ -1,0 +1,76 @@
+"""The small constants, such as axes, which go into a function. Weights are its arguments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+
+from onnx import NodeProto, TensorProto, helper
+
+from onnxlink.analysis.facts import Facts
+from onnxlink.graph.calls import callee_id
+from onnxlink.opsets.place import FIRST_OPSET_WITH_INTEGER_CONSTANTS
+
+_MOST_ELEMENTS = 16
+_INDEX_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
+
+
+@dataclass(frozen=True)
+class Constant:
+    node: NodeProto
+    value: Hashable
+    # A scalar initializer may be an epsilon, or a quantization scale that each layer has its own
+    # of. It becomes an argument where blocks that are otherwise equal disagree on it.
+    may_be_weight: bool = False
+
+
+class Constants:
+    """The small constants that one graph can see."""
+
+    def __init__(self, facts: Facts, pinned: Collection[str], outer: Constants | None) -> None:
+        self._facts, self._pinned, self._outer = facts, pinned, outer
+        self._known: dict[str, Constant | None] = {}
+        can_hold = facts.versions.get("", 0) >= FIRST_OPSET_WITH_INTEGER_CONSTANTS
+        self._initializers = {t.name: t for t in facts.graph.initializer[:] if can_hold}
+
+    def get(self, name: str) -> Constant | None:
+        if not self._facts.defines(name):
+            return self._outer.get(name) if self._outer else None
+        if name not in self._known:
+            self._known[name] = None if name in self._pinned else self._find(name)
+        return self._known[name]
+
+    def _find(self, name: str) -> Constant | None:
+        node, may_be_weight = self._facts.index.producer(name), False
+        if (tensor := self._initializers.get(name)) is not None:
+            if not is_small(tensor):
+                return None
+            may_be_weight = tensor.data_type not in _INDEX_TYPES
+            node = helper.make_node("Constant", [], [name], value=tensor)
+        elif node is None or not is_constant(node) or not _holds_little(node):
+            return None
+        if (array := self._facts.constant(name)) is None or array.size > _MOST_ELEMENTS:
+            return None
+        content = tuple(array.flat) if array.dtype == object else array.tobytes()
+        return Constant(node, (array.dtype, array.shape, content), may_be_weight)
+
+
+def is_small(initializer: TensorProto) -> bool:
+    """Whether it is a scalar, or as short as axes and shapes are."""
+    most = _MOST_ELEMENTS if initializer.data_type in _INDEX_TYPES else 1
+    return math.prod(initializer.dims[:]) <= most
+
+
+def is_constant(node: NodeProto) -> bool:
+    return node.op_type == "Constant" and callee_id(node) == ("", "Constant", "")
+
+
+def _holds_little(node: NodeProto) -> bool:
+    """As far as that shows without reading the values."""
+    return all(
+        not each.ref_attr_name
+        and not each.HasField("sparse_tensor")
+        and math.prod(each.t.dims[:]) <= _MOST_ELEMENTS
+        for each in node.attribute[:]
+    )
