@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import outlining
 import workloads
 
 MODELS = Path(__file__).parents[1] / "examples" / "models"
@@ -93,6 +94,7 @@ JOBS = {
     "split-nodes": lambda tool, scale: split(workloads.long_graph(scale)),
     "parts": lambda tool, scale: link_parts(100 * scale),
     "minilm": run_minilm,
+    "outline": lambda tool, scale: outlining.outline(scale),
 }
 
 

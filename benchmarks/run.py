@@ -35,6 +35,7 @@ JOBS = {
     "merge-nodes": ("merge two 20,000-node graphs with prefixes", ["onnx"], 1),
     "split-nodes": ("split a 20,000-node graph into four", [], None),
     "parts": ("link 100 parts", [], None),
+    "outline": ("outline 100,000 nodes in 1,000 layers", [], None),
     "minilm": ("run the MiniLM pipeline ten times on 4 texts", ["parts"], 1),
 }
 WITH_ONNX = (

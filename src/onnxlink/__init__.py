@@ -1,19 +1,21 @@
-"""A linker for ONNX models: it inlines functions, converts opsets and joins models into one.
+"""A linker for ONNX models: it joins them, takes them apart, converts and compares them.
 
-Public are `inliner`, `compose` and the other names in `__all__`. Everything else is private.
+Public are the names in `__all__`. Everything else is private.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from onnxlink import compose, inliner, version_converter
+    from onnxlink import compose, inliner, utils, version_converter
     from onnxlink._errors import InvalidModelError, LinkError, LinkWarning, VerificationError
     from onnxlink.api.chain import chain
     from onnxlink.api.control import for_each, loop, switch
     from onnxlink.api.editing import edit
     from onnxlink.api.glue import op, parse
     from onnxlink.api.model import Model, load
+    from onnxlink.api.outlining import outline, replace
+    from onnxlink.api.parting import extract, split
     from onnxlink.api.pipeline import Pipeline
     from onnxlink.api.transforms import convert, inline
     from onnxlink.api.values import Part, Value
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from onnxlink.verifying.diff import Diff
     from onnxlink.verifying.verifier import Verification
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Diff",
@@ -39,14 +41,19 @@ __all__ = [
     "convert",
     "diff",
     "edit",
+    "extract",
     "for_each",
     "inline",
     "inliner",
     "load",
     "loop",
     "op",
+    "outline",
     "parse",
+    "replace",
+    "split",
     "switch",
+    "utils",
     "verify",
     "version_converter",
 ]
@@ -59,6 +66,8 @@ _HOMES = {
     "api.editing": ("edit",),
     "api.glue": ("op", "parse"),
     "api.model": ("Model", "load"),
+    "api.outlining": ("outline", "replace"),
+    "api.parting": ("extract", "split"),
     "api.pipeline": ("Pipeline",),
     "api.transforms": ("convert", "inline"),
     "api.values": ("Part", "Value"),
@@ -70,7 +79,7 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("compose", "inliner", "version_converter"):
+        if name in ("compose", "inliner", "utils", "version_converter"):
             return import_module(f"onnxlink.{name}")
         for home, names in _HOMES.items():
             if name in names:

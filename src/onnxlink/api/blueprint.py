@@ -10,7 +10,6 @@ from itertools import pairwise
 
 from onnx import TypeProto
 
-from onnxlink.linking.wiring import inputs_matching
 from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError
 from onnxlink.api.builder import Builder
@@ -23,7 +22,7 @@ from onnxlink.graph import types
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.linking.joints import Joints
 from onnxlink.linking.wires import End, Feed
-from onnxlink.linking.wiring import Wiring
+from onnxlink.linking.wiring import Wiring, inputs_matching
 from onnxlink.origins.artifact import Artifact
 
 

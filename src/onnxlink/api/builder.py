@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from onnx import TensorProto, TypeProto
 
-from collections.abc import Sequence
-from dataclasses import replace
-from onnxlink._errors import suggestion
-from onnxlink._patterns import select
-from onnxlink.graph import types
-from onnxlink._errors import LinkError
-from onnxlink._patterns import filled
+from onnxlink._errors import LinkError, suggestion
+from onnxlink._patterns import filled, select
 from onnxlink._report import Report
 from onnxlink.api.finishing import finished_link
 from onnxlink.api.model import Model
@@ -20,6 +16,7 @@ from onnxlink.api.spelling import split_end, split_output
 from onnxlink.api.values import Value, feed_of
 from onnxlink.glue.fitting import has_open_ports, is_glue, untyped_inputs
 from onnxlink.glue.placing import placed, with_constants
+from onnxlink.graph import types
 from onnxlink.linking import linker
 from onnxlink.linking.advice import behind_zipmap
 from onnxlink.linking.pruning import prune_parts

@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 from typing import Any
 
 from onnxlink.api.model import Model, as_identifier
-from onnxlink.glue.fitting import standalone
 from onnxlink.glue.header import DEFAULT_OPSET
 from onnxlink.glue.operators import operator
 from onnxlink.glue.text import parsed
-
-
-class _Glue(Model):
-    def save(self, path: str | os.PathLike[str], **options: Any) -> None:
-        Model(standalone(self._artifact)).save(path, **options)
 
 
 def parse(text: str, *, opset: int = DEFAULT_OPSET) -> Model:
@@ -26,7 +19,7 @@ def parse(text: str, *, opset: int = DEFAULT_OPSET) -> Model:
     if not isinstance(text, str):
         raise TypeError(f"parse takes a string, not {type(text).__name__}.")
     artifact = parsed(text, opset)
-    return _Glue(replace(artifact, name=as_identifier(artifact.name)))
+    return Model(replace(artifact, name=as_identifier(artifact.name)))
 
 
 def op(op_type: str, *, domain: str = "", opset: int = DEFAULT_OPSET, **attributes: Any) -> Model:
@@ -36,4 +29,4 @@ def op(op_type: str, *, domain: str = "", opset: int = DEFAULT_OPSET, **attribut
     """
     if not isinstance(op_type, str):
         raise TypeError(f"op takes the name of an operator, not {type(op_type).__name__}.")
-    return _Glue(operator(op_type, domain, opset, attributes))
+    return Model(operator(op_type, domain, opset, attributes))

@@ -51,7 +51,7 @@ class Model:
         `max_data_bytes` they go to numbered files of at most that size, and a larger tensor gets a
         file to itself.
         """
-        skeleton = self._artifact.skeleton
+        skeleton = standalone(self._artifact).skeleton
         writer.write(skeleton, path, external_data=external_data, max_data_bytes=max_data_bytes)
 
     def to_proto(self) -> ModelProto:

@@ -7,12 +7,12 @@ from numbers import Integral
 
 from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError, about, listing
+from onnxlink._patterns import filled
 from onnxlink._text import counted
 from onnxlink.analysis.faults import check_against
 from onnxlink.analysis.lookup import Lookup
 from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of
-from onnxlink.api.spelling import filled
 from onnxlink.graph import types
 from onnxlink.opsets.target import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -9,28 +10,57 @@ from typer import Option
 
 import onnxlink
 from onnxlink.cli import terminal
-from onnxlink.cli.commands import comparing, editing, inspecting, linking, transforming
+from onnxlink.cli.commands import (
+    comparing,
+    editing,
+    inspecting,
+    linking,
+    outlining,
+    parting,
+    transforming,
+)
 
 app = typer.Typer(
-    help="A linker for ONNX models: inline functions, convert opsets and join models.",
+    help="A linker for ONNX models: join them, take them apart, convert and compare them.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+# By group: each command, and the arguments of an example.
+_COMMANDS: dict[str, dict[Callable[..., None], str]] = {
+    "Join": {
+        linking.chain: "pre.onnx net.onnx op:Softmax -o all.onnx",
+        linking.link: "a.onnx b.onnx --wire a.y=b.x -o all.onnx",
+        linking.switch: "cached past.onnx first.onnx -o one.onnx",
+    },
+    "Take apart and change": {
+        parting.extract: "net.onnx --to pooled -o backbone.onnx",
+        parting.split: "llm.onnx --stages 3 -o stages",
+        editing.edit: "net.onnx --fix batch=1 -o static.onnx",
+        outlining.replace: "net.onnx Gelu=gelu.onnx -o new.onnx",
+    },
+    "Convert": {
+        transforming.convert: "net.onnx --opset 13 -o old.onnx",
+        transforming.inline: "net.onnx -o flat.onnx",
+        outlining.outline: "vit.onnx --scope ViTLayer -o folded.onnx",
+    },
+    "Look and compare": {
+        inspecting.inspect: "net.onnx --scopes",
+        comparing.diff: "net.onnx quantized.onnx",
+    },
+}
 
-for command in (
-    transforming.inline,
-    transforming.convert,
-    linking.chain,
-    linking.link,
-    linking.switch,
-    editing.edit,
-    comparing.diff,
-    inspecting.inspect,
-):
-    app.command()(command)
+for group, commands in _COMMANDS.items():
+    for command, arguments in commands.items():
+        example = f"onnxlink {command.__name__} {arguments}"
+        register = app.command(
+            rich_help_panel=group,
+            short_help=f"{command.__doc__} Example: {example}",
+            epilog=f"Example: {example}",
+        )
+        register(command)
 
 
 def main() -> None:

@@ -170,7 +170,6 @@ def _cannot_chain(
             break
     return LinkError(
         f"Cannot chain {earlier} to {later}: no names match, and {problem}.{advice} Say which you "
-        "mean with --wire on `onnxlink chain` or `onnxlink link`, with `wires` in a recipe, or with "
-        "a Pipeline:"
-        + "".join(f"\n  {printable(line)}" for line in lines)
+        "mean with --wire on `onnxlink chain` or `onnxlink link`, with `wires` in a recipe, "
+        "or with a Pipeline:" + "".join(f"\n  {printable(line)}" for line in lines)
     )

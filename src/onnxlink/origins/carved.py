@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values

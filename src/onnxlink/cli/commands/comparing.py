@@ -10,8 +10,8 @@ import typer
 from typer import Argument, Option
 
 import onnxlink
-from onnxlink.cli.sources import model_of
 from onnxlink.cli import options, terminal
+from onnxlink.cli.sources import model_of
 
 
 def diff(
@@ -31,7 +31,13 @@ def diff(
 
         given, libraries = read_inputs(inputs), custom_ops or ()
         found = onnxlink.diff(
-            model_of(a), model_of(b), inputs=given, dims=dims, rtol=rtol, atol=atol, custom_ops=libraries
+            model_of(a),
+            model_of(b),
+            inputs=given,
+            dims=dims,
+            rtol=rtol,
+            atol=atol,
+            custom_ops=libraries,
         )
         terminal.say(json_format.dumps(found.as_data(), indent=2) if json else str(found))
     if not found.matches:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from onnxlink.cli.sources import is_recipe, model_of
 from onnxlink.cli import options, terminal
+from onnxlink.cli.sources import is_recipe, model_of
 
 if TYPE_CHECKING:
     from onnxlink.storage.skeleton import Skeleton
@@ -28,9 +28,9 @@ def inspect(
     """Show a model's inputs, outputs, opsets, operators, weights and functions."""
     with terminal.plain_errors():
         from onnxlink._errors import about
+        from onnxlink.api.model import artifact_of
         from onnxlink.showing import summary
         from onnxlink.storage import reader
-        from onnxlink.api.model import artifact_of
 
         # A file is shown as it is written, without the repairs that loading makes.
         skeleton = artifact_of(model_of(model)).skeleton if is_recipe(model) else reader.read(model)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from onnxlink.cli.sources import is_recipe, model_of
 from onnxlink.cli import options, terminal
 from onnxlink.cli.options import with_delivery
 from onnxlink.cli.running import run
 from onnxlink.cli.settings import Delivery
+from onnxlink.cli.sources import is_recipe, model_of
 
 if TYPE_CHECKING:
     from onnxlink.api.model import Model
@@ -82,7 +82,9 @@ def split(
         from onnxlink.passes.split import Cuts
 
         artifact, cuts = _read(source), Cuts([*(after or ()), *(more or ())], stages, max_size)
-        models = [with_ir_version(m, delivery.ir_version) for m in stages_of(artifact, cuts, opset=opset)]
+        models = [
+            with_ir_version(m, delivery.ir_version) for m in stages_of(artifact, cuts, opset=opset)
+        ]
         deliver_stages(artifact, models, _sparing(source, delivery))
 
 
