@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 EXAMPLES ?= 50000
 SECONDS ?= 900
 
-.PHONY: demo test lint bench fuzz fuzz-files wheel-check test-oldest test-old-runtime
+.PHONY: demo test lint bench fuzz fuzz-files wheel-check test-oldest test-lowest test-old-runtime
 
 demo: $(VENV)/.verify
 	$(BIN)/python examples/demo.py
@@ -35,6 +35,12 @@ wheel-check: $(VENV)/.dev
 # The oldest onnx that pyproject.toml allows.
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest PINS=onnx==1.18.0 ARGS='-m "not large and not download"'
+
+# The core tests, with every dependency at the lower bound that pyproject.toml declares.
+LOWEST := numpy==1.24.0 onnx==1.18.0 protobuf==4.25.1 rich==13.0.0 typer==0.16.0 onnxruntime==1.22.0
+CORE := tests/test_cases.py tests/inlining tests/linking tests/commands/test_recipes.py
+test-lowest:
+	$(MAKE) test VENV=.venv-lowest PINS='$(LOWEST)' ARGS='-m "not large and not download" $(CORE)'
 
 # Converted models in onnxruntime 1.15.1, which has wheels up to Python 3.11.
 test-old-runtime: $(VENV)/.dev .venv-old-runtime/.installed

@@ -3,6 +3,7 @@ import os
 
 import onnx
 import pytest
+import typer
 from support import (
     MODELS,
     X,
@@ -18,6 +19,8 @@ from support import (
     save,
     unary,
 )
+
+from onnxlink.cli.app import app
 
 ADD = parse(
     'add (float[N] "a=1", float[N] "b.c/d:0") => (float[N] sum) { sum = Add("a=1", "b.c/d:0") }'
@@ -219,3 +222,10 @@ def test_help_does_not_import_onnx():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"onnx", "numpy"}
+
+
+def test_help_gives_every_command_an_example_and_switches_no_type():
+    commands = typer.main.get_command(app).commands
+    pages = [cli("--help").stdout, *(cli(name, "--help").stdout for name in commands)]
+    assert "Take apart" in pages[0]
+    assert [page for page in pages if "<bool>" in page or "Example:" not in page] == []

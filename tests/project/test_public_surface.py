@@ -20,25 +20,42 @@ SIGNATURES = {
     "compose.expand_out_dim_graph": "(graph, dim_idx, inplace=False)",
     "compose.merge_graphs": f"(g1, g2, {MERGE})",
     "compose.merge_models": f"(m1, m2, {MERGE}, producer_name='onnx.compose.merge_models', producer_version='1.0', domain='', model_version=1, *, reconcile=False, shared_inputs=None)",
-    "chain": "(*sources, share=(), outputs=None, opset=None, dedupe=True, verify=False)",
-    "convert": "(source, opset, *, verify=False)",
+    "utils.extract_model": "(input_path, output_path, input_names, output_names, check_model=True, infer_shapes=True)",
+    "version_converter.convert_version": "(model, target_version)",
+    "chain": "(*sources, share=(), outputs=None, opset=None, dedupe=True, verify=False, merge_common=False)",
+    "convert": "(source, opset=None, *, ir_version=None, verify=False)",
+    "diff": "(a, b, *, inputs=None, dims=None, rtol=None, atol=None, custom_ops=())",
+    "edit": "(source, *, fix=None, shapes=None, bind=None, insert=None, rename=None, metadata=None, strip=False, verify=False)",
+    "extract": "(source, *, inputs=(), outputs=None, verify=False)",
+    "for_each": "(source, *, over=None, opset=None, verify=False)",
     "inline": "(source, *, only=(), keep=(), expand=(), opset=None, max_nodes=20000000, verify=False)",
     "load": "(path)",
-    "loop": "(step, *, carry, count=None, until=None, index=None, collect=None, verify=False, opset=None, dedupe=True)",
+    "loop": "(step, *, carry=None, count=None, until=None, index=None, collect=None, verify=False, opset=None, dedupe=True, empty=())",
+    "op": "(op_type, *, domain='', opset=21, **attributes)",
+    "outline": "(source, *, scopes=(), verify=False)",
+    "parse": "(text, *, opset=21)",
+    "replace": "(source, replacements, *, verify=False)",
+    "split": "(source, *, after=(), stages=None, max_bytes=None, verify=False)",
     "switch": "(condition, *, then, otherwise, optional=(), opset=None, verify=False, dedupe=True)",
-    "verify": "(model, *, inputs=None, dims=None, rtol=None, atol=None)",
+    "verify": "(model, *, inputs=None, dims=None, rtol=None, atol=None, strict=False, custom_ops=())",
+    "Diff.as_data": "(self)",
+    "Diff.first": "field",
+    "Diff.matches": "property",
+    "Diff.reason": "field",
     "Model.report": "property",
-    "Model.save": "(self, path, *, external_data=None)",
+    "Model.save": "(self, path, *, external_data=None, max_data_bytes=None)",
     "Model.to_proto": "(self)",
     "Part.inputs": "property",
     "Part.name": "property",
     "Part.outputs": "property",
     "Pipeline.add": "(self, name, source, inputs=None)",
-    "Pipeline.build": "(self, *, outputs=None, opset=None, dedupe=True, verify=False)",
+    "Pipeline.build": "(self, *, outputs=None, opset=None, dedupe=True, verify=False, merge_common=False)",
     "Pipeline.input": "(self, name)",
+    "Pipeline.op": "(self, op_type, *inputs, domain='', opset=21, outputs=1, **attributes)",
     "Value.cast": "(self, dtype)",
     "Verification.differences": "field",
     "Verification.reason": "field",
+    "Verification.shown": "field",
     "Verification.verified": "property",
 }
 ERRORS = {
@@ -47,15 +64,24 @@ ERRORS = {
     "VerificationError": [onnxlink.LinkError],
     "LinkWarning": [UserWarning],
 }
-DELIVERY = "--out -o --external-data --no-external-data --dry-run --diagram --json --quiet -q --verify --no-verify --inputs --dim --rtol --atol"
-LINKING = "--share --input --output --cast --opset --dedupe --no-dedupe"
+COMPARING = "--inputs --dim --rtol --atol"
+DELIVERY = f"--out -o --ir-version --external-data --no-external-data --data-file --max-data-size --dry-run --diagram --json --quiet -q --verify --no-verify {COMPARING} --strict --custom-ops"
+LINKING = (
+    "--wire --share --input --output --cast --each --opset --dedupe --no-dedupe --merge-common"
+)
 COMMANDS = {
-    "inline": f"source --only --keep --expand --opset --max-nodes {DELIVERY}",
-    "convert": f"source --opset --ml-opset {DELIVERY}",
     "chain": f"models {LINKING} {DELIVERY}",
-    "link": f"models --wire {LINKING} {DELIVERY}",
+    "link": f"models {LINKING} {DELIVERY}",
     "switch": f"condition then otherwise --optional --opset --dedupe --no-dedupe {DELIVERY}",
-    "inspect": "model --json",
+    "extract": f"source --from --to --opset {DELIVERY}",
+    "split": f"source more --after --stages --max-size --opset {DELIVERY}",
+    "edit": f"source --fix --shape --bind --insert --rename --meta --strip --opset {DELIVERY}",
+    "replace": f"source pairs --opset {DELIVERY}",
+    "convert": f"source --opset --ml-opset {DELIVERY}",
+    "inline": f"source --only --keep --expand --opset --max-nodes {DELIVERY}",
+    "outline": f"source --scope --opset {DELIVERY}",
+    "inspect": "model --values --scopes --json",
+    "diff": f"a b {COMPARING} --custom-ops --json",
 }
 
 
@@ -72,7 +98,9 @@ def test_signatures():
         member = getattr(onnxlink, name)
         if inspect.ismodule(member):
             found |= {
-                f"{name}.{inner}": describe(getattr(member, inner)) for inner in member.__all__
+                f"{name}.{inner}": describe(getattr(member, inner))
+                for inner in member.__all__
+                if inner != "ConvertError"
             }
         elif inspect.isclass(member):
             inside = vars(member) | dict.fromkeys(getattr(member, "__dataclass_fields__", ()))
@@ -86,6 +114,7 @@ def test_signatures():
 
 def test_errors():
     assert {name: list(getattr(onnxlink, name).__bases__) for name in ERRORS} == ERRORS
+    assert onnxlink.version_converter.ConvertError.__bases__ == (onnxlink.LinkError, RuntimeError)
 
 
 def test_commands_and_flags():

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperCommand, TyperGroup
 
 import onnxlink
 from onnxlink.cli import terminal
@@ -20,7 +21,28 @@ from onnxlink.cli.commands import (
     transforming,
 )
 
+
+class _BareSwitches:
+    """Typer would print `<bool>` after a flag that takes no value."""
+
+    def get_params(self, context: Any) -> Any:
+        parameters = super().get_params(context)  # type: ignore[misc]
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
+
+
+class _Group(_BareSwitches, TyperGroup):
+    pass
+
+
+class _Command(_BareSwitches, TyperCommand):
+    pass
+
+
 app = typer.Typer(
+    cls=_Group,
     help="A linker for ONNX models: join them, take them apart, convert and compare them.",
     no_args_is_help=True,
     add_completion=False,
@@ -56,6 +78,7 @@ for group, commands in _COMMANDS.items():
     for command, arguments in commands.items():
         example = f"onnxlink {command.__name__} {arguments}"
         register = app.command(
+            cls=_Command,
             rich_help_panel=group,
             short_help=f"{command.__doc__} Example: {example}",
             epilog=f"Example: {example}",
