@@ -83,15 +83,19 @@ class Report:
                 setattr(self, name, own)
 
     def total(self) -> Report:
-        """This report after those of all its sources. A source that is used twice counts once."""
+        """This report after those of all its sources. A source that is used twice counts once.
+
+        Wires go the other way, outermost first, so that a shortened list keeps the result's own.
+        """
         total, seen = Report(), set()
         pending: list[tuple[str | None, Report, bool]] = [(None, self, False)]
         while pending:
             part, report, are_sources_done = pending.pop()
             if are_sources_done:
-                total.add(replace(report, earlier=[]), part)
+                total.add(replace(report, earlier=[], wires=[]), part)
             elif id(report) not in seen:
                 seen.add(id(report))
+                total.add(Report(wires=report.wires), part)
                 pending.append((part, report, True))
                 pending += [(name or part, each, False) for name, each in report.earlier[::-1]]
         return replace(total, kept=self.kept, verification=self.verification)

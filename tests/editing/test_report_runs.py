@@ -43,3 +43,12 @@ def test_exporters_keys_are_only_in_the_data():
     assert "own of abs" in str(report)
     assert "pkg.torch" not in str(report)
     assert "pkg.torch" in str(report.as_data()["renamed"])
+
+
+def test_a_shortened_report_keeps_the_outer_wires():
+    inner = onnxlink.chain(*(unary(op) for op in ("Neg", "Abs", "Relu", "Tanh")))
+    outer = onnxlink.chain(inner, unary("Sigmoid"))
+    for model in (outer, onnxlink.edit(outer, metadata={"a": "b"})):
+        first, rest = [line for line in model.report.lines(1) if line.startswith("wired")]
+        assert "-> sigmoid." in first
+        assert rest.endswith("and 3 more")
