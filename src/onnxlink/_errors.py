@@ -15,6 +15,7 @@ from onnx.checker import ValidationError
 
 from onnxlink._text import printable_message
 
+MOST_SUGGESTIONS = 3
 _MOST_COMPARED = 200  # difflib takes a fraction of a millisecond for each long name
 
 
@@ -69,9 +70,14 @@ def listing(names: Iterable[str], most: int = 8) -> str:
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names closest to `name`."""
     choices = list(dict.fromkeys(known))
-    if close := difflib.get_close_matches(str(name), _shortlist(str(name), choices), n=3):
+    if close := closest(str(name), choices):
         return f"Did you mean {' or '.join(map(repr, close))}?"
     return f"Choose from {listing(choices)}." if choices else "There are none."
+
+
+def closest(name: str, choices: list[str]) -> list[str]:
+    """The few choices that are spelt most like `name`, if any is close."""
+    return difflib.get_close_matches(name, _shortlist(name, choices), n=MOST_SUGGESTIONS)
 
 
 def _shortlist(name: str, choices: list[str]) -> list[str]:

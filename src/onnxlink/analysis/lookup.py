@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from difflib import get_close_matches
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from onnx import GraphProto, NodeProto
 
-from onnxlink._errors import LinkError, listing
+from onnxlink._errors import MOST_SUGGESTIONS, LinkError, closest, listing, suggestion
+from onnxlink._patterns import captures
 from onnxlink._stack import lazy
 from onnxlink.analysis.regions import Regions
 from onnxlink.graph.calls import display_name
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.walk import all_graphs, defined_names, describe_node, subgraphs
-
-_MOST_SUGGESTIONS = 3
+from onnxlink.storage.skeleton import Skeleton
 
 
 def matching(glob: str, names: list[str]) -> list[str]:
     return [glob] if glob in names else [name for name in names if fnmatchcase(name, glob)]
+
+
+def captured_values(
+    skeleton: Skeleton, patterns: Iterable[str]
+) -> Iterator[tuple[str, tuple[str, ...], str]]:
+    """For each match in the main graph: the pattern, what its stars stand for, and the value."""
+    names = dict.fromkeys(defined_names(skeleton.proto.graph))
+    for pattern in patterns:
+        try:
+            found = captures(pattern, names, "value")
+        except LinkError:
+            raise Lookup(Regions.of_main_graph(skeleton)).not_found(pattern) from None
+        yield from ((pattern, stars, name) for stars, name in found.items())
 
 
 def graphs_inside(node: NodeProto) -> Iterator[GraphProto]:
@@ -50,45 +62,48 @@ class Lookup:
     def require(self, glob: str) -> list[str]:
         if found := self.find(glob):
             return found
-        raise LinkError(self.elsewhere(glob) or f"No value matches {glob!r}. {self.advice(glob)}")
+        raise self.not_found(glob)
+
+    def not_found(self, glob: str) -> LinkError:
+        return LinkError(self.elsewhere(glob) or f"No value matches {glob!r}. {self.advice(glob)}")
 
     def advice(self, name: str) -> str:
-        close = _closest(name, self.activations) + _closest(name, self.weights)
-        guess = " or ".join(map(repr, close[:_MOST_SUGGESTIONS]))
-        question = f"Did you mean {guess}? " if close else ""
-        return f"{question}`onnxlink inspect MODEL --values '*'` lists the values."
+        close = _similar(name, self.activations) + _similar(name, self.weights)
+        guess = " or ".join(map(repr, close[:MOST_SUGGESTIONS]))
+        offer = f"Did you mean {guess}?" if close else suggestion(name, self.activations)
+        return f"{offer} `onnxlink inspect MODEL --values '*'` lists the values."
 
     def elsewhere(self, glob: str) -> str | None:
         """What the name is, if it is in the model but is no value of the main graph."""
         for node in self._index.nodes:
-            if node.name == glob and any(node.output):
+            if glob and node.name == glob and any(node.output):
                 made = listing(filter(None, node.output))
                 return f"{glob!r} is a node, not a value. Name what it makes: {made}."
             inside = [name for graph in graphs_inside(node) for name in defined_names(graph)]
             if found := matching(glob, inside):
                 return (
                     f"{found[0]!r} is inside a subgraph of {describe_node(node)}, and only the "
-                    f"main graph can be cut. {self._way_out(node)}"
+                    f"main graph's values can be used. {self._way_out(node)}"
                 )
         for id_, function in self._regions.facts.context.calls.functions.items():
             if found := matching(glob, [name for n in function.node for name in n.output if name]):
                 return (
                     f"{found[0]!r} is inside the function {display_name(id_)!r}, and only the main "
-                    "graph can be cut. Run `onnxlink inline` first, and list the names that the "
-                    "values then have with `onnxlink inspect MODEL --values '*'`."
+                    "graph's values can be used. Run `onnxlink inline` first, and list the names "
+                    "that the values then have with `onnxlink inspect MODEL --values '*'`."
                 )
         return None
 
     def _way_out(self, node: NodeProto) -> str:
-        around = f"at what the node makes: {listing(filter(None, node.output))}."
+        around = f"what the node makes: {listing(filter(None, node.output))}."
         if node.op_type != "If":
-            return f"Cut {around}"
+            return f"Name {around}"
         needed = self._index.needed(node.input[:1])
         inputs = feedable_inputs(self._regions.facts.context.skeleton.proto)
         flags = "".join(f" --bind {name}=VALUE" for name in inputs if name in needed)
         return (
             f"Binding the condition lifts the branch out: `onnxlink edit{flags or ' --bind'}`. "
-            f"Or cut {around}"
+            f"Or name {around}"
         )
 
     @lazy
@@ -96,7 +111,7 @@ class Lookup:
         return defined_names(self._index.graph)
 
 
-def _closest(name: str, known: list[str]) -> list[str]:
+def _similar(name: str, known: list[str]) -> list[str]:
     """Names that are spelt alike, or else those that hold `name`: exporters' names are long."""
-    close = get_close_matches(name, known, n=_MOST_SUGGESTIONS)
-    return close or [other for other in known if name.strip("*") in other][:_MOST_SUGGESTIONS]
+    close = closest(name, known)
+    return close or [other for other in known if name.strip("*") in other][:MOST_SUGGESTIONS]

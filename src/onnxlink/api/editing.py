@@ -10,6 +10,7 @@ from onnx import ModelProto, TypeProto
 from onnxlink._errors import LinkError, about
 from onnxlink._report import Report
 from onnxlink.analysis.faults import check_against
+from onnxlink.analysis.lookup import captured_values
 from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of, part_of
 from onnxlink.glue.fitting import fitted
@@ -19,7 +20,6 @@ from onnxlink.linking.wires import WiredPart
 from onnxlink.origins.artifact import Artifact, Values
 from onnxlink.origins.edited import Edited
 from onnxlink.passes.editing import binding, descriptions
-from onnxlink.passes.editing.lookup import ValueNames
 from onnxlink.passes.editing.renaming import rename_values
 from onnxlink.passes.editing.sizes import Sizes
 from onnxlink.passes.specialize import redeclare, specialize
@@ -68,7 +68,7 @@ def edit(
                 report.add(specialize(skeleton, fixed, bound, stale.symbols))
             elif stale.names:
                 redeclare(skeleton, stale.names, stale.symbols)
-        renamed = rename_values(skeleton.proto, rename, report) if rename else {}
+        renamed = rename_values(skeleton, rename, report) if rename else {}
         descriptions.set_metadata(skeleton.proto, metadata, report)
         if strip:
             descriptions.strip(skeleton.proto, report)
@@ -105,12 +105,10 @@ def _insert(
     """Returns the part that went in after each value, in topological order."""
     if not parts:
         return {}, inserting.Stale()
-    values = ValueNames(skeleton.proto)
     asked: dict[str, Artifact] = {}
-    for pattern, part in parts.items():
-        for value in values.matching(pattern).values():
-            if asked.setdefault(value, part) is not part:
-                raise LinkError(f"Two parts are to follow {value!r}. Chain them into one.")
+    for pattern, _, value in captured_values(skeleton, parts):
+        if asked.setdefault(value, parts[pattern]) is not parts[pattern]:
+            raise LinkError(f"Two parts are to follow {value!r}. Chain them into one.")
     inserted: dict[str, Artifact] = {}
 
     def part_for(value: str, type_: TypeProto) -> WiredPart:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from onnxlink._errors import LinkError
 from onnxlink._text import counted
 from onnxlink.analysis.lookup import Lookup, matching
 from onnxlink.analysis.regions import Regions
@@ -21,10 +20,7 @@ def matching_values(regions: Regions, glob: str) -> list[Row]:
     """Activations come before weights, and the main graph before the subgraphs."""
     rows = list(_rows(regions, glob, None))
     if not rows:
-        lookup = Lookup(regions)
-        raise LinkError(
-            lookup.elsewhere(glob) or f"No value matches {glob!r}. {lookup.advice(glob)}"
-        )
+        raise Lookup(regions).not_found(glob)
     return sorted(rows, key=lambda row: (row["inside"] is not None, row["is_weight"]))
 
 

@@ -7,21 +7,24 @@ from collections.abc import Mapping
 from onnx import ModelProto
 
 from onnxlink._errors import LinkError
+from onnxlink._patterns import filled
 from onnxlink._report import Rename, Report
+from onnxlink.analysis.lookup import captured_values
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import all_graphs, defined_names, root_graphs
-from onnxlink.passes.editing.lookup import ValueNames
+from onnxlink.storage.skeleton import Skeleton
 
 
-def rename_values(model: ModelProto, patterns: Mapping[str, str], report: Report) -> dict[str, str]:
+def rename_values(
+    skeleton: Skeleton, patterns: Mapping[str, str], report: Report
+) -> dict[str, str]:
     """All names change at once, so two can swap. Returns the new name of each that changed."""
-    values = ValueNames(model)
+    model = skeleton.proto
     new: dict[str, str] = {}
-    for pattern, template in patterns.items():
-        for stars, old in values.matching(pattern).items():
-            name = _filled(template, stars, pattern)
-            if new.setdefault(old, name) != name:
-                raise LinkError(f"{old!r} cannot be renamed to both {new[old]!r} and {name!r}.")
+    for pattern, stars, old in captured_values(skeleton, patterns):
+        name = _new_name(pattern, patterns[pattern], stars)
+        if new.setdefault(old, name) != name:
+            raise LinkError(f"{old!r} cannot be renamed to both {new[old]!r} and {name!r}.")
     new = {old: name for old, name in new.items() if old != name}
     _require_free(model, new)
     rename(model.graph, new)
@@ -35,11 +38,10 @@ def rename_values(model: ModelProto, patterns: Mapping[str, str], report: Report
     return new
 
 
-def _filled(template: str, stars: tuple[str, ...], pattern: str) -> str:
-    first, *others = template.split("*")
-    if len(others) != len(stars):
+def _new_name(pattern: str, template: str, stars: tuple[str, ...]) -> str:
+    if template.count("*") != len(stars):
         raise LinkError(f"{pattern}={template} must have the same number of * on both sides.")
-    if name := first + "".join(star + text for star, text in zip(stars, others, strict=True)):
+    if name := filled(template, stars):
         return name
     raise LinkError(f"{pattern}={template} would leave a value without a name.")
 
