@@ -17,6 +17,7 @@ from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import feedable_inputs, set_versions, versions_of
 from onnxlink.graph.walk import initializer_names
+from onnxlink.linking.grafting import may_miss_fixed_sizes
 from onnxlink.linking.replacing.marking import Fit
 from onnxlink.linking.replacing.sites import Port, Site, signature
 from onnxlink.origins.artifact import Artifact
@@ -124,11 +125,7 @@ class Substitute:
         return self._fitted[key]
 
     def _doubt(self, given: Port, wanted: Port) -> str | None:
-        shape, needed = types.shape_of(given.type), types.shape_of(wanted.type) or ()
-        fixed = [axis for axis, size in enumerate(needed) if isinstance(size, int)]
-        if not given.name or all(
-            shape is not None and shape[axis] == needed[axis] for axis in fixed
-        ):
+        if not given.name or not may_miss_fixed_sizes(given.type, wanted.type):
             return None
         return (
             f"{given} may not have the fixed sizes of {wanted}. {self.name} alone would refuse "

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, TypeProto
 
 from onnxlink._errors import LinkError
 from onnxlink._report import Report
 from onnxlink.analysis import schemas
+from onnxlink.graph import types
 from onnxlink.graph.binding import Body
 from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.edit import move_initializers, remove_inputs, remove_where
@@ -163,6 +164,11 @@ class Graft:
         into.value_info.extend(graph.value_info)
         into.quantization_annotation.extend(graph.quantization_annotation)
         return graph.node[:]
+
+
+def may_miss_fixed_sizes(given: TypeProto, wanted: TypeProto) -> bool:
+    """Whether a value may lack a size that a part's input fixes, and that a graft cannot check."""
+    return not types.fixed_sizes(wanted).items() <= types.fixed_sizes(given).items()
 
 
 def _compute_every_output(graph: GraphProto) -> None:

@@ -16,13 +16,13 @@ from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import by_name, defined_names, initializer_names
-from onnxlink.linking.grafting import Graft, Host
+from onnxlink.linking.grafting import Graft, Host, may_miss_fixed_sizes
 from onnxlink.linking.wires import End, WiredPart, require_fit
 from onnxlink.passes.editing.stale import withdraw_downstream
 from onnxlink.passes.specialize import Propagated
 from onnxlink.storage.skeleton import Skeleton
 
-_MOST_SIZES = 16  # a list that is no longer may hold the sizes or scales of another tensor
+_MOST_SIZES = 16  # a list up to this long may hold the sizes or scales of another tensor
 
 
 @dataclass
@@ -149,9 +149,7 @@ class _Inserter:
         require_fit(value, given, target, wanted, cast_advice=advice)
         shown = given if types.is_known(given) else wanted
         self._report.wires.append(Wire(value, str(target), types.describe(shown)))
-        shape, needed = types.shape_of(given), types.shape_of(wanted) or ()
-        sizes = [None] * len(needed) if shape is None else shape
-        if any(isinstance(b, int) and a != b for a, b in zip(sizes, needed, strict=False)):
+        if may_miss_fixed_sizes(given, wanted):
             self._report.warnings.append(
                 f"{str(target)!r} takes only {types.describe(wanted)}, and {value!r} is "
                 f"{types.describe(given)}. Nothing checks that any more: fix the sizes with "
