@@ -9,6 +9,11 @@ from onnx.defs import OpSchema
 
 from onnxlink.graph import types
 
+# Dropout is random too, but only in training mode.
+RANDOM_OPERATORS = frozenset(
+    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
+)
+
 
 @cache
 def history(domain: str, op_type: str) -> tuple[OpSchema, ...]:

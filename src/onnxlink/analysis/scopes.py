@@ -14,8 +14,9 @@ from onnxlink._errors import LinkError, suggestion
 from onnxlink._patterns import as_list
 from onnxlink.graph.index import Index
 
-_NAMES_KEY = "pkg.torch.onnx.name_scopes"
-_CLASSES_KEY = "pkg.torch.onnx.class_hierarchy"
+# The metadata of a node that lists the names of its modules, and their classes.
+SCOPE_KEYS = ("pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy")
+
 _NO_MODULE = ("", "_empty_nn_module_stack_from_metadata_hook")
 _NUMBERED = re.compile(r"(.*[._]|)\d+", re.DOTALL)
 
@@ -114,9 +115,7 @@ class Scopes:
     def _scope_of(self, node: NodeProto) -> Scope:
         notes = {entry.key: entry.value for entry in node.metadata_props[:]}
         # The last entries are the operation's own. Without them, a module's nodes share a key.
-        names, classes = (
-            _text(notes.get(key, "")).rpartition(",")[0] for key in (_NAMES_KEY, _CLASSES_KEY)
-        )
+        names, classes = (_text(notes.get(key, "")).rpartition(",")[0] for key in SCOPE_KEYS)
         key = _text(node.name).rpartition("/")[0], names, classes
         if key not in self._known:
             scope = self.root

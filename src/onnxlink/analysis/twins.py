@@ -22,10 +22,6 @@ from onnxlink.storage.skeleton import Skeleton
 
 Numbers = MutableMapping[str, Hashable]  # equal for values that are always equal
 
-_RANDOM_OPERATORS = frozenset(
-    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
-)
-
 
 def twins(skeleton: Skeleton) -> dict[int, int]:
     """For each node of the main graph that repeats an earlier one, the position of the first.
@@ -107,7 +103,7 @@ class _Numbering:
             self._repeatable[callee] = False  # for a function that calls itself
             if (function := self._calls.functions.get(callee)) is not None:
                 self._repeatable[callee] = all(map(self._is_deterministic, all_nodes(function)))
-            elif node.op_type not in _RANDOM_OPERATORS:
+            elif node.op_type not in schemas.RANDOM_OPERATORS:
                 version = self._versions.get(node.domain, 0)
                 self._repeatable[callee] = bool(
                     schemas.schema_at(node.domain, node.op_type, version)

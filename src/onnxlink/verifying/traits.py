@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from onnx import GraphProto, NodeProto, TensorProto
 
 from onnxlink.analysis.facts import Context, Facts
+from onnxlink.analysis.schemas import RANDOM_OPERATORS
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.walk import all_nodes, reads, subgraphs, tensors
@@ -49,9 +50,6 @@ _BY_NAME = {
     "float16": Trait.HALF,
     "bfloat16": Trait.BFLOAT,
 }
-_RANDOM_OPERATORS = frozenset(
-    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
-)
 _QUANTIZING = ("Quantize", "DynamicQuantize", "QLinear", "QGemm", "QAttention", "QOrdered")
 _DECODING = ("Dequantize", "MatMulNBits", "MatMulInteger", "ConvInteger", "GatherBlockQuantized")
 _known: WeakKeyDictionary[Artifact, dict[frozenset[str], Mapping[str, Trait]]] = WeakKeyDictionary()
@@ -149,7 +147,7 @@ def _of_operator(node: NodeProto, facts: Facts | None) -> Trait:
     if node.op_type == "Dropout" and any(node.input[2:]):
         is_training = None if facts is None else facts.constant(node.input[2])
         return traits | Trait.RANDOM if is_training is None or is_training.any() else traits
-    is_random = node.op_type in _RANDOM_OPERATORS and not node.domain
+    is_random = node.op_type in RANDOM_OPERATORS and not node.domain
     return traits | Trait.RANDOM if is_random else traits
 
 

@@ -7,6 +7,7 @@ from functools import reduce
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto
 
+from onnxlink.analysis.scopes import SCOPE_KEYS
 from onnxlink.graph import types
 from onnxlink.graph.binding import set_body
 from onnxlink.graph.edit import remove_where
@@ -141,7 +142,7 @@ class SharedBody:
         notes = [{(e.key, e.value) for e in each.metadata_props[:]} for each in (node, *twins)]
         if disputed := {key for key, _ in set.union(*notes) - set.intersection(*notes)}:
             remove_where(node.metadata_props, lambda entry: entry.key in disputed)
-            self.dropped |= {f"metadata {key}" for key in disputed.difference(naming.SCOPE_KEYS)}
+            self.dropped |= {f"metadata {key}" for key in disputed.difference(SCOPE_KEYS)}
 
     def _keep_claims(self, made: Sequence[Column]) -> None:
         """After a custom operator, the declared types are all that is known."""

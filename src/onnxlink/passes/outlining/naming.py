@@ -7,13 +7,12 @@ from collections.abc import Collection
 
 from onnx import GraphProto, NodeProto
 
-from onnxlink.analysis.scopes import Scope
+from onnxlink.analysis.scopes import SCOPE_KEYS, Scope
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 
 DOMAIN = "outlined"
-SCOPE_KEYS = ("pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy")
 
 _LAST_NUMBER = re.compile(r"(^|[._])\d+$")
 
