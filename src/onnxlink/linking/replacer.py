@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from onnx import FunctionProto, ModelProto
 
 from onnxlink._errors import LinkError
-from onnxlink._report import Report
+from onnxlink._report import Edit, Report
 from onnxlink._text import counted
 from onnxlink.analysis import schemas
 from onnxlink.graph.binding import body_graph, set_body
@@ -66,7 +66,9 @@ def replace(skeleton: Skeleton, parts: Mapping[str, Part]) -> Report:
                 f"{target!r} selects nothing that is left to replace: only nodes that no output "
                 "needs, or that lie inside another target."
             )
-        report.notes.append(f"replaced {target} by {part.name} ({counted(count, 'place')})")
+        report.edited.append(
+            Edit("replaced", f"{target} by {part.name} ({counted(count, 'place')})")
+        )
         if len(kinds := sorted(marker.port_counts.get(target, ()))) > 1:
             found = " or ".join(f"{inputs} -> {outputs}" for inputs, outputs in kinds)
             report.notes.append(f"the places of {target} differ in their numbers of ports: {found}")

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from onnx import FunctionProto, ModelProto
 
 from onnxlink._errors import LinkError
-from onnxlink._report import Report
+from onnxlink._report import Edit, Report
 from onnxlink._text import counted
 from onnxlink.analysis.facts import Context
 from onnxlink.analysis.scopes import Scope, Scopes, require_matches, scope_advice
@@ -149,9 +149,8 @@ class _Library:
         report = Report()
         for function in functions:
             calls, nodes = self._calls[function.name], len(function.node)
-            report.notes.append(
-                f"outlined {function.name} ({counted(calls, 'call')}, {counted(nodes, 'node')})"
-            )
+            text = f"{function.name} ({counted(calls, 'call')}, {counted(nodes, 'node')})"
+            report.edited.append(Edit("outlined", text))
         if self._dropped:
             what = ", ".join(sorted(self._dropped))
             report.dropped.append(f"what differs between the nodes of a shared body: {what}")
