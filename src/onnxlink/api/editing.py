@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onnx import ModelProto, TypeProto
+from onnx import TypeProto
 
 from onnxlink._errors import LinkError, about
 from onnxlink._report import Report
@@ -23,6 +23,7 @@ from onnxlink.passes.editing import binding, descriptions
 from onnxlink.passes.editing.renaming import rename_values
 from onnxlink.passes.editing.sizes import Sizes
 from onnxlink.passes.specialize import redeclare, specialize
+from onnxlink.passes.training import drop_training_info
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -57,7 +58,8 @@ def edit(
     inserted: dict[str, Artifact] = {}
     with about(label_of(artifact)):
         if fix or shapes or bind or parts:
-            _prepare(skeleton.proto, report)
+            respell_default_domain(skeleton.proto)
+            report.add(drop_training_info(skeleton.proto, "the edited model"))
             sizes = Sizes(skeleton.proto, report)
             sizes.fix(fix)
             sizes.set_shapes(shapes)
@@ -88,15 +90,6 @@ def _mapping(given: Any, parameter: str, values: type = object) -> dict[str, Any
             wanted = "strings to strings" if values is str else "names to values"
             raise TypeError(f"{parameter} must map {wanted}, not {key!r} to {value!r}.")
     return dict(given)
-
-
-def _prepare(model: ModelProto, report: Report) -> None:
-    """For the edits that change what the graph computes."""
-    respell_default_domain(model)
-    if model.training_info:
-        del model.training_info[:]
-        report.dropped.append("the training_info")
-        report.warnings.append("Dropped the training_info: it does not describe the edited model.")
 
 
 def _insert(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 import onnx
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto
 
 from onnxlink._errors import LinkError
 from onnxlink._report import Report
@@ -68,7 +68,7 @@ def pin(skeleton: Skeleton, version: int) -> Report:
             )
         report.add(_drop_unused_imports(model))
         if version == OLDEST_IR:
-            _list_weights_as_inputs(model)
+            list_weights_as_inputs(model.graph)
     set_ir_version(model, version)
     return report
 
@@ -104,8 +104,8 @@ def _drop_unused_imports(model: ModelProto, kept: Collection[str] = ()) -> Repor
     return Report(dropped=[f"the unused import of {name}" for name in unused])
 
 
-def _list_weights_as_inputs(model: ModelProto) -> None:
-    graph = model.graph
+def list_weights_as_inputs(graph: GraphProto) -> None:
+    """IR 3 requires that of every initializer."""
     listed = by_name(graph.input)
     for tensor in graph.initializer:
         if tensor.name not in listed:

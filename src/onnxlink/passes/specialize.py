@@ -17,7 +17,8 @@ from onnxlink.graph.calls import CallGraph, FunctionId, display_name, function_i
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, feedable_inputs
 from onnxlink.graph.index import Index
-from onnxlink.graph.walk import declarations, initializer_names, node_count
+from onnxlink.graph.walk import declarations, node_count
+from onnxlink.passes.ir_version import list_weights_as_inputs
 from onnxlink.passes.specializing.forward import Forward
 from onnxlink.storage.skeleton import Skeleton
 
@@ -42,7 +43,7 @@ def specialize(
     forward.finish()
     uncalled = _remove_uncalled(model, before=forward.calls)
     if model.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS:
-        _list_weights_as_inputs(graph)
+        list_weights_as_inputs(graph)
 
     report = Report(edited=[Edit("lifted", text) for text in forward.lifted])
     if (left := node_count(model)) != nodes:
@@ -114,11 +115,3 @@ def _remove_dead(graph: GraphProto, spared: Collection[str]) -> None:
         graph.output.add(name=name)
     Index(graph).remove_dead()
     del graph.output[count:]
-
-
-def _list_weights_as_inputs(graph: GraphProto) -> None:
-    """IR 3 requires that of every initializer."""
-    missing = set(initializer_names(graph)) - {value.name for value in graph.input}
-    for tensor in graph.initializer:
-        if tensor.name in missing:
-            graph.input.add(name=tensor.name, type=types.type_of_tensor(tensor))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import TypeVar
 
@@ -18,6 +19,7 @@ from onnxlink.graph.edit import copy_of
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import all_nodes, by_name, defined_names, describe_node, tensors
+from onnxlink.passes.training import drop_training_info
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import stub_key
 
@@ -44,17 +46,14 @@ class Carver:
         self._functions = _numbered(self._calls.functions.items())
         shell = copy_of(model)
         shell.ClearField("functions")
-        shell.ClearField("training_info")
+        self._losses = drop_training_info(shell, "a piece of the model")
         for field in _CONTENTS.split():
             shell.graph.ClearField(field)
         self._shell = shell
 
     def losses(self) -> Report:
-        """What no piece keeps."""
-        if not self.skeleton.proto.training_info:
-            return Report()
-        warning = "Dropped the training_info: it does not describe a piece of the model."
-        return Report(dropped=["the training_info"], warnings=[warning])
+        """A new report of what no piece keeps."""
+        return deepcopy(self._losses)
 
     def effects(self) -> set[int]:
         """The nodes without outputs, which are there for their effect."""

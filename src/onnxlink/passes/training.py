@@ -1,0 +1,16 @@
+"""Dropping the training graphs of a model that they no longer describe."""
+
+from __future__ import annotations
+
+from onnx import ModelProto
+
+from onnxlink._report import Report
+
+
+def drop_training_info(model: ModelProto, result: str) -> Report:
+    """`result` is what the warning calls the outcome, such as "the edited model"."""
+    if not model.training_info:
+        return Report()
+    del model.training_info[:]
+    warning = f"Dropped the training_info: it does not describe {result}."
+    return Report(dropped=["the training_info"], warnings=[warning])
