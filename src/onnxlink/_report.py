@@ -113,11 +113,8 @@ class Report:
 
     def lines(self, most: int | None = None) -> Iterator[str]:
         """One line per fact or per run of like facts, and at most `most` of each kind."""
-        for title, unfolded in self.total()._sections().items():
-            facts = fold_runs(unfolded)
-            yield from (f"{title:<10}{printable(fact)}" for fact in facts[:most])
-            if most is not None and len(facts) > most:
-                yield f"{title:<10}and {len(facts) - most} more"
+        for title, facts in self.total()._sections().items():
+            yield from titled_lines(title, facts, most)
         yield from fold_runs(self.verification)
 
     def __str__(self) -> str:
@@ -159,6 +156,14 @@ class Report:
             notes=[f"in {part}, {text}" for text in self.notes],
             warnings=[f"{text} (In {part}.)" for text in self.warnings],
         )
+
+
+def titled_lines(title: str, facts: Iterable[str], most: int | None = None) -> Iterator[str]:
+    """The lines of one kind. Those after the first `most` are only counted."""
+    folded = fold_runs(facts)
+    yield from (f"{title:<10}{printable(fact)}" for fact in folded[:most])
+    if most is not None and len(folded) > most:
+        yield f"{title:<10}and {len(folded) - most} more"
 
 
 def fold_runs(lines: Iterable[str]) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,33 +16,27 @@ from onnxlink.cli.settings import Delivery
 from onnxlink.graph.walk import node_count
 from onnxlink.origins.artifact import Artifact
 from onnxlink.showing import drawing, summary
+from onnxlink.showing.diagram import Diagram
 from onnxlink.storage import destination, staging, writer
+from onnxlink.storage.skeleton import Skeleton
+from onnxlink.verifying.verifier import Verification
 
-_MOST_LINES_OF_A_KIND = 8
+MOST_LINES_OF_A_KIND = 8
 
 
 def deliver(model: Model, settings: Delivery) -> None:
     """Whatever can fail comes before any file takes its name."""
     artifact = artifact_of(model)
     skeleton = artifact.skeleton
-    outcome = None
     with _staged(artifact, settings) as staged:
-        if settings.verifies:
-            outcome = verifying.verify_result(model, settings, staged.path if staged else None)
+        outcome = verified_if_asked(model, staged, settings)
     written = [] if staged is None else staged.targets
 
     nodes = node_count(skeleton.proto)
     if settings.json:
-        data: dict[str, Any] = model.report.as_data() | summary.interface(skeleton)
-        data |= {
-            "nodes": nodes,
-            "weight_bytes": skeleton.weight_bytes(),
-            "written": list(map(str, written)),
-        }
-        data["verification"] = None if outcome is None else verifying.as_data(outcome)
-        print(json.dumps(data, indent=2))
+        print(json.dumps(result_data(model, staged, outcome), indent=2))
     elif not settings.quiet:
-        lines = list(model.report.lines(None if settings.dry_run else _MOST_LINES_OF_A_KIND))
+        lines = list(model.report.lines(None if settings.dry_run else MOST_LINES_OF_A_KIND))
         if settings.dry_run:
             ends = summary.interface(skeleton)
             lines += fold_runs(
@@ -59,16 +53,49 @@ def deliver(model: Model, settings: Delivery) -> None:
         terminal.say("\n".join(lines))
 
 
+def verified_if_asked(
+    model: Model, staged: writer.Staged | None, settings: Delivery
+) -> Verification | None:
+    if not settings.verifies:
+        return None
+    return verifying.verify_result(model, settings, staged.path if staged else None)
+
+
+def result_data(
+    model: Model, staged: writer.Staged | None, outcome: Verification | None
+) -> dict[str, Any]:
+    """A result as `--json` shows it."""
+    skeleton = artifact_of(model).skeleton
+    return {
+        **model.report.as_data(),
+        **summary.interface(skeleton),
+        "nodes": node_count(skeleton.proto),
+        "weight_bytes": skeleton.weight_bytes(),
+        "written": [] if staged is None else list(map(str, staged.targets)),
+        "verification": None if outcome is None else verifying.as_data(outcome),
+    }
+
+
+@contextmanager
+def staged_diagram(
+    draw: Callable[[], Diagram], skeleton: Skeleton, settings: Delivery
+) -> Iterator[list[Path]]:
+    """Write the diagram, if one is asked for. Yields the files that no model may overwrite."""
+    keep = [path for path in (settings.inputs, settings.recipe) if path is not None]
+    if settings.diagram is None:
+        yield keep
+        return
+    picture = drawing.render(draw(), settings.diagram)
+    destination.require_unused(settings.diagram, skeleton, keep)
+    with staging.staged_file(settings.diagram, picture):
+        yield [*keep, settings.diagram]
+
+
 @contextmanager
 def _staged(artifact: Artifact, settings: Delivery) -> Iterator[writer.Staged | None]:
     """Write the diagram and the model. They take their names only if the block succeeds."""
-    keep = [path for path in (settings.inputs, settings.recipe) if path is not None]
     with ExitStack() as stack:
-        if settings.diagram is not None:
-            picture = drawing.render(artifact.picture(), settings.diagram)
-            destination.require_unused(settings.diagram, artifact.skeleton, keep)
-            stack.enter_context(staging.staged_file(settings.diagram, picture))
-            keep.append(settings.diagram)
+        keep = stack.enter_context(staged_diagram(artifact.picture, artifact.skeleton, settings))
         staged = None
         if settings.out is not None and not settings.dry_run:
             with terminal.progress_bar(quiet=settings.quiet) as progress:

@@ -6,39 +6,39 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onnxlink._report import fold_runs
+from onnxlink._report import titled_lines
 from onnxlink._text import counted, printable, readable_size
 from onnxlink.api.model import Model, artifact_of
-from onnxlink.cli import terminal, verifying
+from onnxlink.cli import terminal
+from onnxlink.cli.deliver import (
+    MOST_LINES_OF_A_KIND,
+    result_data,
+    staged_diagram,
+    verified_if_asked,
+)
 from onnxlink.cli.settings import Delivery
 from onnxlink.graph import types
-from onnxlink.graph.walk import node_count
 from onnxlink.origins.artifact import Artifact
-from onnxlink.showing import drawing, summary
 from onnxlink.showing.diagram import Diagram, typed
 from onnxlink.showing.stages import RECIPE_HEADING, Stages, file_name
-from onnxlink.storage import destination, folder, staging
+from onnxlink.storage import folder
 from onnxlink.storage.writer import Staged
 
 _RECIPE = "link.toml"
-_MOST_LINES_OF_A_KIND = 8
 
 
 def deliver_stages(source: Artifact, models: list[Model], settings: Delivery) -> None:
     """Whatever can fail comes before any file takes its name."""
     artifacts = {artifact.name: artifact for artifact in map(artifact_of, models)}
     stages = Stages(source.skeleton.proto, {n: a.skeleton.proto for n, a in artifacts.items()})
-    others = [path for path in (settings.inputs, settings.recipe) if path is not None]
     files: list[Staged] = []
     with ExitStack() as stack:
-        if settings.diagram is not None:
-            picture = drawing.render(_picture(stages, artifacts), settings.diagram)
-            destination.require_unused(settings.diagram, source.skeleton, others)
-            stack.enter_context(staging.staged_file(settings.diagram, picture))
-            others.append(settings.diagram)
+        draw = partial(_picture, stages, artifacts)
+        keep = stack.enter_context(staged_diagram(draw, source.skeleton, settings))
         if settings.out is not None and not settings.dry_run:
             skeletons = {file_name(name): artifact.skeleton for name, artifact in artifacts.items()}
             with terminal.progress_bar(quiet=settings.quiet) as progress:
@@ -47,7 +47,7 @@ def deliver_stages(source: Artifact, models: list[Model], settings: Delivery) ->
                     settings.out,
                     external_data=settings.data_files,
                     max_data_bytes=settings.max_data_bytes,
-                    keep=others,
+                    keep=keep,
                     progress=progress,
                 )
                 files = stack.enter_context(writing)
@@ -65,19 +65,8 @@ def deliver_stages(source: Artifact, models: list[Model], settings: Delivery) ->
 
 def _verified_entry(model: Model, file: Staged | None, settings: Delivery) -> dict[str, Any]:
     """A stage as `--json` shows any result. It is verified first, if that is asked."""
-    artifact, verification = artifact_of(model), None
-    if settings.verifies:
-        outcome = verifying.verify_result(model, settings, staged=file.path if file else None)
-        verification = verifying.as_data(outcome)
-    return {
-        "name": artifact.name,
-        **model.report.as_data(),
-        **summary.interface(artifact.skeleton),
-        "nodes": node_count(artifact.skeleton.proto),
-        "weight_bytes": artifact.skeleton.weight_bytes(),
-        "written": [] if file is None else list(map(str, file.targets)),
-        "verification": verification,
-    }
+    outcome = verified_if_asked(model, file, settings)
+    return {"name": artifact_of(model).name, **result_data(model, file, outcome)}
 
 
 def _data(stages: Stages, entries: list[dict[str, Any]], recipe: Path | None) -> dict[str, Any]:
@@ -93,17 +82,15 @@ def _data(stages: Stages, entries: list[dict[str, Any]], recipe: Path | None) ->
 def _lines(
     stages: Stages, models: list[Model], entries: list[dict[str, Any]], recipe: Path | None
 ) -> Iterator[str]:
-    most = None if recipe is None else _MOST_LINES_OF_A_KIND
+    most = None if recipe is None else MOST_LINES_OF_A_KIND
     received: dict[str, list[str]] = {name: [] for name in stages.names}
     for c in stages.crossings:
-        received[c.target].append(f"{printable(typed(c.value, c.type))} from {c.source}")
+        received[c.target].append(f"{typed(c.value, c.type)} from {c.source}")
     for model, entry in zip(models, entries, strict=True):
-        weights, values = readable_size(entry["weight_bytes"]), fold_runs(received[entry["name"]])
+        weights = readable_size(entry["weight_bytes"])
         yield f"{entry['name']:<9} {counted(entry['nodes'], 'node')} and {weights} of weights"
-        yield from (f"  takes     {value}" for value in values[:most])
-        if most is not None and len(values) > most:
-            yield f"  takes     and {len(values) - most} more"
-        yield from (f"  {line}" for line in model.report.lines(most))
+        takes = titled_lines("takes", received[entry["name"]], most)
+        yield from (f"  {line}" for line in (*takes, *model.report.lines(most)))
     count = counted(len(models), "stage")
     if recipe is None:
         yield f"dry run   {count}; nothing written"
