@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -13,14 +12,13 @@ from typer import Option
 import onnxlink
 from onnxlink.cli import options
 from onnxlink.cli.options import with_delivery
+from onnxlink.cli.pairs import parse_pairs, some_text
 from onnxlink.cli.running import run
 from onnxlink.cli.settings import Delivery
 from onnxlink.cli.sources import model_of
 
 if TYPE_CHECKING:
     from onnxlink.api.model import Model
-
-Parsed = TypeVar("Parsed")
 
 
 def _flag(metavar: str, help_: str) -> Any:
@@ -55,12 +53,12 @@ def edit(
         raise typer.BadParameter(
             "say what to change: --fix, --shape, --bind, --insert, --rename, --meta or --strip."
         )
-    sizes = _pairs(fix, "--fix", "DIM=SIZE", _size)
-    shapes = _pairs(shape, "--shape", "INPUT=1,3,224,224", _shape)
-    bound = _pairs(bind, "--bind", "NAME=NUMBER or NAME=FILE.npy", _number_or_file)
-    parts = _pairs(insert, "--insert", "VALUE=PART", _some_text)
-    names = _pairs(rename, "--rename", "OLD=NEW", _some_text)
-    metadata = _pairs(meta, "--meta", "KEY=VALUE", str)
+    sizes = parse_pairs(fix, "--fix", "DIM=SIZE", _size)
+    shapes = parse_pairs(shape, "--shape", "INPUT=1,3,224,224", _shape)
+    bound = parse_pairs(bind, "--bind", "NAME=NUMBER or NAME=FILE.npy", _number_or_file)
+    parts = parse_pairs(insert, "--insert", "VALUE=PART", some_text)
+    names = parse_pairs(rename, "--rename", "OLD=NEW", some_text)
+    metadata = parse_pairs(meta, "--meta", "KEY=VALUE", str)
 
     def build() -> Model:
         model = model_of(source)
@@ -80,30 +78,6 @@ def edit(
         return edited if opset is None or parts else onnxlink.convert(edited, opset)
 
     run(delivery, build)
-
-
-def _pairs(
-    texts: list[str] | None, flag: str, form: str, parse: Callable[[str], Parsed]
-) -> dict[str, Parsed]:
-    found = {}
-    for text in texts or ():
-        name, equals, value = text.partition("=")
-        if name in found:
-            raise typer.BadParameter(f"{name!r} is given twice.", param_hint=flag)
-        try:
-            if not name or not equals:
-                raise ValueError(text)
-            found[name] = parse(value)
-        except ValueError:
-            message = f"{text!r} is not of the form {form}."
-            raise typer.BadParameter(message, param_hint=flag) from None
-    return found
-
-
-def _some_text(text: str) -> str:
-    if not text:
-        raise ValueError(text)
-    return text
 
 
 def _size(text: str) -> int:

@@ -11,6 +11,7 @@ from typer import Argument, Option
 import onnxlink
 from onnxlink.cli import options
 from onnxlink.cli.options import with_delivery
+from onnxlink.cli.pairs import parse_pair, some_text
 from onnxlink.cli.running import run
 from onnxlink.cli.settings import Delivery
 from onnxlink.cli.sources import model_of
@@ -46,9 +47,7 @@ def replace(
     """Put a part in place of an operator, a function or a module."""
     replacements: dict[str, str] = {}
     for text in pairs:
-        target, _, part = text.partition("=")
-        if not target or not part:
-            raise typer.BadParameter(f"{text!r} is not of the form TARGET=PART.")
+        target, part = parse_pair(text, "TARGET=PART", some_text)
         if replacements.setdefault(target, part) != part:
             raise typer.BadParameter(f"{target!r} is given two parts.")
 
