@@ -12,7 +12,7 @@ from onnxlink._text import counted
 from onnxlink.analysis import schemas
 from onnxlink.graph.binding import body_graph, set_body
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name, function_id
-from onnxlink.graph.edit import remove_inputs, remove_where
+from onnxlink.graph.edit import remove_inputs
 from onnxlink.graph.imports import (
     FIRST_IR_WITH_CONSTANT_INITIALIZERS,
     respell_default_domain,
@@ -30,6 +30,7 @@ from onnxlink.linking.replacing.targets import Targets
 from onnxlink.passes.convert import convert
 from onnxlink.passes.outlining.bodies import allow_types_in_functions, import_what_is_used
 from onnxlink.passes.outlining.constants import is_small
+from onnxlink.passes.uncalled import remove_uncalled
 from onnxlink.passes.weights import as_constants
 from onnxlink.storage.skeleton import Skeleton
 
@@ -44,20 +45,20 @@ def replace(skeleton: Skeleton, parts: Mapping[str, Part]) -> Report:
     calls = CallGraph(model)
     targets = Targets(model, calls, list(parts))
     own_functions, domains = set(calls.functions), used_domains(owners(model))
-    uncalled = own_functions - calls.reachable(calls.root_uses)
+    never_called = own_functions - calls.reachable(calls.root_uses)
     read = set(Index(model.graph).readers)
 
     _define_for_inference(model, {id_: parts[name] for id_, name in targets.by_operator.items()})
     marker = Marker(skeleton, CallGraph(model), targets, parts)
     marker.run()
     report.warnings += marker.warnings.values()
-    gone = _remove_functions(model, uncalled)
+    gone = remove_uncalled(model, never_called)
     report.dropped += [f"function {display_name(id_)}" for id_ in gone if id_ in own_functions]
 
     placer = Placer(skeleton, marker.variants, report)
     _fill(model, placer)
     _remove_unread(model, read, report)
-    _remove_functions(model, uncalled)
+    remove_uncalled(model, never_called)
     unused = domains - used_domains(owners(model)) - {""}
     set_versions(model, {d: v for d, v in versions_of(model).items() if d not in unused})
     for target, part in parts.items():
@@ -119,14 +120,6 @@ def _as_functions(part: ModelProto, id_: FunctionId) -> list[FunctionProto]:
         opset_import=part.opset_import,
     )
     return [function, *part.functions]
-
-
-def _remove_functions(model: ModelProto, uncalled: Collection[FunctionId]) -> list[FunctionId]:
-    """Remove those that are no longer called. One that never was stays."""
-    calls = CallGraph(model)
-    needed = calls.reachable([*calls.root_uses, *uncalled])
-    remove_where(model.functions, lambda function: function_id(function) not in needed)
-    return [id_ for id_ in calls.functions if id_ not in needed]
 
 
 def _fill(model: ModelProto, placer: Placer) -> None:

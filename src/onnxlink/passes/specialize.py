@@ -7,19 +7,19 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from onnx import GraphProto, ModelProto, TypeProto
+from onnx import GraphProto, TypeProto
 
 from onnxlink._errors import listing
 from onnxlink._report import Edit, Report
 from onnxlink._text import counted, readable_size
 from onnxlink.graph import types
-from onnxlink.graph.calls import CallGraph, FunctionId, display_name, function_id
-from onnxlink.graph.edit import remove_where
+from onnxlink.graph.calls import display_name, function_id
 from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, feedable_inputs
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import declarations, node_count
 from onnxlink.passes.ir_version import list_weights_as_inputs
 from onnxlink.passes.specializing.forward import Forward
+from onnxlink.passes.uncalled import remove_uncalled
 from onnxlink.storage.skeleton import Skeleton
 
 _WORTH_TELLING = 100_000  # bytes; less may be only folded constants
@@ -41,7 +41,8 @@ def specialize(
     # What was unused before is not this pass's to remove.
     _remove_dead(graph, spared=unused - {*bound})
     forward.finish()
-    uncalled = _remove_uncalled(model, before=forward.calls)
+    was_called = forward.calls.reachable(forward.calls.root_uses)
+    uncalled = set(remove_uncalled(model, set(map(function_id, model.functions)) - was_called))
     if model.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS:
         list_weights_as_inputs(graph)
 
@@ -100,18 +101,9 @@ def _unused(index: Index) -> set[str]:
     return (unread - index.producers.keys()) | {name for node in dead for name in node.output}
 
 
-def _remove_uncalled(model: ModelProto, before: CallGraph) -> set[FunctionId]:
-    """Remove the functions that have lost their last call."""
-    calls = CallGraph(model)
-    never_called = calls.functions.keys() - before.reachable(before.root_uses)
-    uncalled = calls.functions.keys() - calls.reachable([*calls.root_uses, *never_called])
-    remove_where(model.functions, lambda function: function_id(function) in uncalled)
-    return uncalled
-
-
 def _remove_dead(graph: GraphProto, spared: Collection[str]) -> None:
     count = len(graph.output)
-    for name in spared:
+    for name in spared:  # as outputs, for the moment, they count as needed
         graph.output.add(name=name)
     Index(graph).remove_dead()
     del graph.output[count:]
