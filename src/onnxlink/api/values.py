@@ -74,8 +74,8 @@ class Part:
         inputs = {name: Value(_wiring, feed) for name, feed in self._part.feeds.items()}
         ends = [End(_name, value.name) for value in self._part.graph.output[:]]
         outputs = {end.name: Value(_wiring, Feed(end)) for end in ends}
-        self._inputs = _Lookup(inputs, f"an input of {_name}")
-        self._outputs = _Lookup(outputs, f"an output of {_name}")
+        self._inputs = _NamedValues(inputs, f"an input of {_name}")
+        self._outputs = _NamedValues(outputs, f"an output of {_name}")
 
     @property
     def name(self) -> str:
@@ -101,7 +101,7 @@ class Part:
         return f"<onnxlink.Part {self.name}>"
 
 
-class _Lookup(Mapping[str, Value]):
+class _NamedValues(Mapping[str, Value]):
     """A mapping that offers the closest names for a missing one."""
 
     def __init__(self, values: dict[str, Value], what: str) -> None:

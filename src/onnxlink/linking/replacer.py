@@ -24,7 +24,7 @@ from onnxlink.graph.imports import (
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import initializer_names, model_nodes, owners
 from onnxlink.linking.replacing import weights
-from onnxlink.linking.replacing.marking import Marker, Part
+from onnxlink.linking.replacing.marking import Marker, Replacement
 from onnxlink.linking.replacing.placing import Placer
 from onnxlink.linking.replacing.targets import Targets
 from onnxlink.passes.convert import convert
@@ -35,7 +35,7 @@ from onnxlink.passes.weights import as_constants
 from onnxlink.storage.skeleton import Skeleton
 
 
-def replace(skeleton: Skeleton, parts: Mapping[str, Part]) -> Report:
+def replace(skeleton: Skeleton, parts: Mapping[str, Replacement]) -> Report:
     """All targets are replaced at once, so the nodes of a part are never replaced themselves."""
     model = skeleton.proto
     if model.training_info:
@@ -87,7 +87,7 @@ def _bring_to_one_opset(skeleton: Skeleton) -> Report:
     return convert(skeleton, {}) if differ else Report()
 
 
-def _define_for_inference(model: ModelProto, parts: Mapping[FunctionId, Part]) -> None:
+def _define_for_inference(model: ModelProto, parts: Mapping[FunctionId, Replacement]) -> None:
     """Give each unknown operator its part as a function, so that the types after it are known.
 
     Nothing calls these functions in the end, so they go again.

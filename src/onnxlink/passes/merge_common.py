@@ -6,7 +6,7 @@ from onnx import NodeProto, helper
 
 from onnxlink._report import Report
 from onnxlink._text import counted
-from onnxlink.analysis.twins import twins
+from onnxlink.analysis.repeats import repeated_nodes
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import all_graphs, defined_names
 from onnxlink.storage.skeleton import Skeleton
@@ -23,7 +23,7 @@ def merge_common(skeleton: Skeleton) -> tuple[Report, dict[str, str]]:
     hidden = {name for inner in list(all_graphs(graph))[1:] for name in defined_names(inner)}
     replaced: dict[str, str] = {}
     remains: dict[int, list[NodeProto]] = {}
-    for position, first in twins(skeleton).items():
+    for position, first in repeated_nodes(skeleton).items():
         pairs = dict(zip(index.nodes[position].output, index.nodes[first].output, strict=True))
         pairs.pop("", None)
         if hidden.isdisjoint(pairs.values()):
@@ -48,7 +48,7 @@ def advice_on_merging(skeleton: Skeleton) -> Report:
     """A note, if parts repeat enough of each other's work. Nodes are named `PART/...`."""
     index = Index(skeleton.proto.graph)
     parts = [node.name.partition("/")[0] for node in index.nodes]
-    repeats = {at for at, first in twins(skeleton).items() if parts[at] != parts[first]}
+    repeats = {at for at, first in repeated_nodes(skeleton).items() if parts[at] != parts[first]}
     repeats &= index.downstream(index.inputs) if repeats else set()
     weights = {tensor.name for tensor in index.graph.initializer[:] if stub_key(tensor)}
     reads_a_weight = any(not weights.isdisjoint(index.reads[at]) for at in repeats)

@@ -16,7 +16,7 @@ from onnxlink.graph import types
 from onnxlink.origins.artifact import CannotRun, Values
 from onnxlink.verifying.arrays import dtype_of, is_float
 from onnxlink.verifying.roles import Role
-from onnxlink.verifying.sizes import Layout, Sizes
+from onnxlink.verifying.sizes import SizePicker, Sizing
 
 MOST_CAUTION = 3
 _MOST_ELEMENTS = 2**26  # of all the made-up inputs together
@@ -81,13 +81,13 @@ class Generator:
     def __init__(
         self,
         style: Style,
-        layout: Layout,
+        sizing: Sizing,
         dims: Mapping[str, int],
         roles: Mapping[str, Role],
         seed: int = 0,
     ) -> None:
         self._style, self._roles, self._seed = style, roles, seed
-        self._sizes = Sizes(layout, dims)
+        self._sizes = SizePicker(sizing, dims)
         self._random = np.random.default_rng(seed)
         self._elements = 0
         self._scalars: list[int] = []

@@ -21,7 +21,7 @@ from onnxlink.verifying.compare import Tolerance
 from onnxlink.verifying.coverage import Coverage, Site
 from onnxlink.verifying.inputs import Generator, Style
 from onnxlink.verifying.runtime import Runtime
-from onnxlink.verifying.sizes import Layout
+from onnxlink.verifying.sizes import Sizing
 from onnxlink.verifying.tracing import Tracer
 
 # The opset and IR version from which Cast has a type.
@@ -78,7 +78,7 @@ class Replayer(Runner):
 
     def complete(self, graph: GraphProto, given: Values) -> Values:
         style = Style(omits_empty=True, caution=2)
-        return Generator(style, Layout(), {}, {}).complete(graph, given)
+        return Generator(style, Sizing(), {}, {}).complete(graph, given)
 
     def differ(self, got: Any, wanted: Any) -> bool:
         return bool(self._tolerance.compare(got, wanted).problem)

@@ -13,7 +13,9 @@ _TERM = re.compile(r"[\w.]+")
 
 
 @dataclass(frozen=True)
-class Layout:
+class Sizing:
+    """One way to choose the sizes of all free dimensions."""
+
     batch: int = 2
     length: int = 5  # of the other free dimensions
     spacing: int = 1  # how much longer each is than the one before
@@ -22,40 +24,40 @@ class Layout:
     batch_floats: bool = False  # an input's first unnamed size is the batch, on whichever axis
     rank: int = 2  # of an input that declares none
 
-    def smaller(self) -> Layout:
+    def smaller(self) -> Sizing:
         return replace(self, batch=1)
 
-    def larger(self) -> Layout:
+    def larger(self) -> Sizing:
         """Long enough to reach far positions, unless the model has asked for its sizes."""
-        is_free = self.spacing and self.length == Layout.length
+        is_free = self.spacing and self.length == Sizing.length
         return replace(
             self, batch=3 if self.batch > 1 else 1, length=33 if is_free else self.length
         )
 
 
-def _alike(length: int, last: int | None = None) -> Layout:
-    return Layout(batch=1, length=length, spacing=0, last=last)
+def _alike(length: int, last: int | None = None) -> Sizing:
+    return Sizing(batch=1, length=length, spacing=0, last=last)
 
 
-LAYOUTS = (
-    Layout(),  # all differ, so that no two can be confused
-    Layout(batch=1),
-    Layout(step=1),  # one new token after a cache
-    Layout(batch=1, step=1),
-    Layout(batch=4, length=4, spacing=0),
-    *(Layout(last=samples, batch_floats=True) for samples in (576, 512, 288, 256)),
+SIZINGS = (
+    Sizing(),  # all differ, so that no two can be confused
+    Sizing(batch=1),
+    Sizing(step=1),  # one new token after a cache
+    Sizing(batch=1, step=1),
+    Sizing(batch=4, length=4, spacing=0),
+    *(Sizing(last=samples, batch_floats=True) for samples in (576, 512, 288, 256)),
     *map(_alike, (1, 2, 3, 8, 32, 64, 224, 256, 384, 512, 640)),
     _alike(1, last=16000),
     _alike(80, last=3000),
-    *(Layout(rank=rank) for rank in (1, 0, 3, 4)),
+    *(Sizing(rank=rank) for rank in (1, 0, 3, 4)),
 )
 
 
-class Sizes:
+class SizePicker:
     """Equal names get equal sizes. Unnamed dimensions go by their axis."""
 
-    def __init__(self, layout: Layout, known: Mapping[str, int]) -> None:
-        self._layout, self._lengths = layout, 0
+    def __init__(self, sizing: Sizing, known: Mapping[str, int]) -> None:
+        self._sizing, self._lengths = sizing, 0
         self.known: dict[str | int, int] = dict(known.items())
 
     def learn(self, declared: types.Shape, actual: Mapping[int, int]) -> None:
@@ -65,14 +67,14 @@ class Sizes:
                 self.known.setdefault(declared[axis] or axis % len(declared), size)
 
     def resolve(self, declared: types.Shape | None) -> list[int]:
-        shape = (None,) * self._layout.rank if declared is None else declared
+        shape = (None,) * self._sizing.rank if declared is None else declared
         free = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
         sizes = []
         for axis, size in enumerate(shape):
             if isinstance(size, int):
                 sizes.append(size)
                 continue
-            if size is None and self._layout.batch_floats and axis == free[0] < len(shape) - 1:
+            if size is None and self._sizing.batch_floats and axis == free[0] < len(shape) - 1:
                 axis = 0
             sizes.append(self._size(size or axis, axis, len(shape)))
             if axis == 0:  # an unnamed first axis elsewhere is this batch too
@@ -97,14 +99,14 @@ class Sizes:
         return sum(math.prod(sizes[term] for term in factors) for factors in products)
 
     def _fresh(self, name: str, axis: int, rank: int) -> int:
-        layout = self._layout
-        if layout.last is not None and axis == rank - 1:
-            return layout.last
+        sizing = self._sizing
+        if sizing.last is not None and axis == rank - 1:
+            return sizing.last
         if "batch" in name.lower() or (axis == 0 and rank > 1 and 0 not in self.known):
-            return layout.batch
-        if not layout.spacing and ("channel" in name.lower() or (rank == 4 and name == "1")):
+            return sizing.batch
+        if not sizing.spacing and ("channel" in name.lower() or (rank == 4 and name == "1")):
             return 3
         self._lengths += 1
-        if layout.step is not None and self._lengths == 1:
-            return layout.step
-        return layout.length + layout.spacing * (self._lengths - 1)
+        if sizing.step is not None and self._lengths == 1:
+            return sizing.step
+        return sizing.length + sizing.spacing * (self._lengths - 1)

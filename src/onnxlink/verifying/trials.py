@@ -30,7 +30,7 @@ from onnxlink.verifying.request import Request
 from onnxlink.verifying.roles import usage_of
 from onnxlink.verifying.runtime import CannotLoad, Runtime
 from onnxlink.verifying.settings import Case, cases_for
-from onnxlink.verifying.sizes import LAYOUTS, Layout
+from onnxlink.verifying.sizes import SIZINGS, Sizing
 from onnxlink.verifying.traits import NONE, Trait, traits_in
 
 _FULLY_DRAWN_CASES = 4  # the later ones get three draws each
@@ -59,7 +59,7 @@ class Trials:
         self._usage = usage_of(self._model, [result])
         self._inputs, self._outputs = Evidence(), Evidence()
         self._outcomes: dict[bytes, bool] = {}  # by the digest of a draw: whether the sources ran
-        self._found: dict[int, tuple[Layout, bool]] = {}  # by case: what its sources take
+        self._found: dict[int, tuple[Sizing, bool]] = {}  # by case: what its sources take
         self._by_case: dict[int, Evidence] = {}
         self._flags: set[str] = set()
         self._errors: list[CannotRun] = []
@@ -124,10 +124,10 @@ class Trials:
         if self._wasted > _MOST_WASTED_SECONDS:
             return
         evidence = self._by_case.setdefault(number, Evidence()) if case.is_required else Evidence()
-        for layout, careful, usual in self._attempts(number, style):
+        for sizing, careful, usual in self._attempts(number, style):
             started = time.process_time()
             try:
-                if self._try(self._made_up(case, careful, layout, seed), style, evidence):
+                if self._try(self._made_up(case, careful, sizing, seed), style, evidence):
                     self._found.setdefault(number, (usual, careful.omits_empty))
                     return
             except CannotLoad:
@@ -137,32 +137,32 @@ class Trials:
                 if isinstance(error, Endless):  # other values may end it, and other sizes will not
                     self._wasted += time.process_time() - started
                     return
-                if isinstance(error, CannotDraw) and layout == LAYOUTS[1] and not self._found:
+                if isinstance(error, CannotDraw) and sizing == SIZINGS[1] and not self._found:
                     return
 
-    def _attempts(self, number: int, style: Style) -> Iterator[tuple[Layout, Style, Layout]]:
-        """The layout and style to try, and the case's usual layout if that works."""
+    def _attempts(self, number: int, style: Style) -> Iterator[tuple[Sizing, Style, Sizing]]:
+        """The sizing and style to try, and the case's usual sizing if that works."""
         if number not in self._found:
-            for layout in dict.fromkeys([*(each for each, _ in self._found.values()), *LAYOUTS]):
+            for sizing in dict.fromkeys([*(each for each, _ in self._found.values()), *SIZINGS]):
                 for omits_empty in (False, True):
                     for caution in (0, 2, MOST_CAUTION):
                         careful = replace(style, caution=caution, omits_empty=omits_empty)
-                        yield layout, careful, layout
+                        yield sizing, careful, sizing
             return
         usual, omits_empty = self._found[number]
         sized = {"smaller": usual.smaller(), "larger": usual.larger()}.get(style.size, usual)
         for caution in range(MOST_CAUTION + 1):
             omits = omits_empty or (style.omits_empty and not caution)
-            for layout in dict.fromkeys([sized, usual]):
-                yield layout, replace(style, caution=caution, omits_empty=omits), usual
+            for sizing in dict.fromkeys([sized, usual]):
+                yield sizing, replace(style, caution=caution, omits_empty=omits), usual
 
     def _plain_draw(self, dims: Mapping[str, int]) -> Values:
-        generator = Generator(STYLES[0], LAYOUTS[0], dims, self._usage.roles)
+        generator = Generator(STYLES[0], SIZINGS[0], dims, self._usage.roles)
         return generator.complete(self._model.graph, self._request.inputs)
 
-    def _made_up(self, case: Case, style: Style, layout: Layout, seed: int) -> Values:
+    def _made_up(self, case: Case, style: Style, sizing: Sizing, seed: int) -> Values:
         graph, request = self._model.graph, self._request
-        generator = Generator(style, layout, request.dims, self._usage.roles, seed)
+        generator = Generator(style, sizing, request.dims, self._usage.roles, seed)
         drawn = generator.complete(graph, case.values | request.inputs)
         if style.overrides and not style.caution:
             own, other = (feedable_inputs(m.skeleton.proto) for m in (self._model, self._result))

@@ -41,7 +41,9 @@ class Fit:
     warnings: list[str]
 
 
-class Part(Protocol):
+class Replacement(Protocol):
+    """A part that can take the place of a site."""
+
     name: str
 
     def fit(self, site: Site) -> Fit:
@@ -61,7 +63,7 @@ class Variant:
     report: Report = field(default_factory=Report)
 
 
-class _Arguments(Regions):
+class _Caller(Regions):
     """What is around a function's body: the names under which it is given weights."""
 
     def __init__(self, weights: Collection[str]) -> None:
@@ -73,7 +75,11 @@ class _Arguments(Regions):
 
 class Marker(Traversal):
     def __init__(
-        self, skeleton: Skeleton, calls: CallGraph, targets: Targets, parts: Mapping[str, Part]
+        self,
+        skeleton: Skeleton,
+        calls: CallGraph,
+        targets: Targets,
+        parts: Mapping[str, Replacement],
     ) -> None:
         entered = calls.reachable(calls.root_uses) - targets.by_operator.keys()
         super().__init__(skeleton, calls, versions_of(skeleton.proto), entered)
@@ -150,7 +156,7 @@ class Marker(Traversal):
 
 def _weights_of(function: FunctionProto, call: NodeProto, regions: Regions) -> Regions:
     pairs = zip(function.input, call.input, strict=False)
-    return _Arguments({formal for formal, actual in pairs if regions.is_weight(actual)})
+    return _Caller({formal for formal, actual in pairs if regions.is_weight(actual)})
 
 
 def _has_custom_operator(model: ModelProto) -> bool:

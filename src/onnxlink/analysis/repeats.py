@@ -23,12 +23,12 @@ from onnxlink.storage.skeleton import Skeleton
 Numbers = MutableMapping[str, Hashable]  # equal for values that are always equal
 
 
-def twins(skeleton: Skeleton) -> dict[int, int]:
+def repeated_nodes(skeleton: Skeleton) -> dict[int, int]:
     """For each node of the main graph that repeats an earlier one, the position of the first.
 
     Constants count by value. Random and unknown operators repeat nothing.
     """
-    return _Numbering(skeleton).twins()
+    return _Numbering(skeleton).repeated_nodes()
 
 
 class _Numbering:
@@ -45,7 +45,7 @@ class _Numbering:
         for group in equal_groups(self._held, skeleton):
             self._first_equal.update((id(self._held[at]), group[0]) for at in group)
 
-    def twins(self) -> dict[int, int]:
+    def repeated_nodes(self) -> dict[int, int]:
         values = self._start(self._graph, {}, 0)
         first: dict[int, int] = {}
         found = {}
