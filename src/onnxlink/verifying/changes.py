@@ -48,11 +48,11 @@ class Interfaces:
         kind: str,
         own: Mapping[str, TypeProto],
         other: Mapping[str, TypeProto],
-        fixed: set[str],
+        defaulted: set[str],
     ) -> None:
-        """What is left over on both sides pairs by position, apart from the names in `fixed`."""
-        left = [name for name in own if name not in other and name not in fixed]
-        right = [name for name in other if name not in own and name not in fixed]
+        """What is left over on both sides pairs by position, apart from those `defaulted`."""
+        left = [name for name in own if name not in other and name not in defaulted]
+        right = [name for name in other if name not in own and name not in defaulted]
         pairs = {name: name for name in own if name in other}
         if len(left) == len(right):
             for name, twin in zip(left, right, strict=True):

@@ -220,9 +220,9 @@ class Comparison:
         for name in random:
             findings.differences.pop(name, None)
         # A branch that the user's own inputs rule out is not missed.
-        sites = [site for site in trials.coverage.sites.values() if site.is_linked]
-        sites = [site for site in sites if not (site.branches and self._request.inputs)]
-        findings.reasons = [site.gap for site in sites if site.gap]
+        forks = [fork for fork in trials.coverage.forks.values() if fork.is_linked]
+        forks = [fork for fork in forks if not (fork.branches and self._request.inputs)]
+        findings.reasons = [fork.gap for fork in forks if fork.gap]
         if trials.failure is not None:
             findings.reasons = [str(trials.failure)]
         if isinstance(trials.failure, CannotLoad):

@@ -9,7 +9,7 @@ from onnxlink._text import counted
 
 
 @dataclass
-class Site:
+class Fork:
     """A choice between branches, or a loop."""
 
     title: str
@@ -43,22 +43,22 @@ class Site:
 
 @dataclass
 class Coverage:
-    sites: dict[Hashable, Site] = field(default_factory=dict)
+    forks: dict[Hashable, Fork] = field(default_factory=dict)
 
-    def note(self, key: Hashable, site: Site) -> None:
-        known = self.sites.setdefault(key, site)
-        known.taken |= site.taken
-        known.steps |= site.steps
+    def note(self, key: Hashable, fork: Fork) -> None:
+        known = self.forks.setdefault(key, fork)
+        known.taken |= fork.taken
+        known.steps |= fork.steps
 
     def add(self, other: Coverage) -> None:
-        for key, site in other.sites.items():
-            self.note(key, site)
+        for key, fork in other.forks.items():
+            self.note(key, fork)
 
     def lines(self, most: int) -> Iterator[str]:
-        """Our own switches and loops first. Sites that were never reached say nothing more."""
-        reached = [site for site in self.sites.values() if site.taken or site.steps]
-        reached.sort(key=lambda site: not site.is_linked)
+        """Our own switches and loops first. Forks that were never reached say nothing more."""
+        reached = [fork for fork in self.forks.values() if fork.taken or fork.steps]
+        reached.sort(key=lambda fork: not fork.is_linked)
         yield from map(str, reached[:most])
         if rest := reached[most:]:
-            partly = sum(site.gap is not None for site in rest)
+            partly = sum(fork.gap is not None for fork in rest)
             yield f"and {len(rest):,} more branchings and loops, {partly:,} of them only in part"

@@ -146,8 +146,8 @@ def _first(
 
 def _unreached_differences(twins: Twins, findings: Findings) -> Iterator[str]:
     """The branches and loops that the runs have not shown, where the two are not written alike."""
-    sites = [site for site in findings.coverage.sites.values() if not site.is_linked]
-    if not any(site.gap for site in sites):
+    forks = [fork for fork in findings.coverage.forks.values() if not fork.is_linked]
+    if not any(fork.gap for fork in forks):
         return
     both = []
     for model in (twins.a, twins.b):
@@ -162,10 +162,10 @@ def _unreached_differences(twins: Twins, findings: Findings) -> Iterator[str]:
                 for c in controls_of(model)
             ]
         )
-    if len(both[0]) == len(both[1]) == len(sites):
-        for site, own, other in zip(sites, *both, strict=True):
-            if site.gap and any(own[part] != other.get(part) for part in site.missed or [""]):
-                yield f"{site.gap}, and B is not the same there"
+    if len(both[0]) == len(both[1]) == len(forks):
+        for fork, own, other in zip(forks, *both, strict=True):
+            if fork.gap and any(own[part] != other.get(part) for part in fork.missed or [""]):
+                yield f"{fork.gap}, and B is not the same there"
 
 
 def _figures(twins: Twins, findings: Findings) -> dict[str, dict[str, Any]]:

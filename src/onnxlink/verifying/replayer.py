@@ -18,7 +18,7 @@ from onnxlink.origins.single import Given
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.verifying import arrays
 from onnxlink.verifying.compare import Tolerance
-from onnxlink.verifying.coverage import Coverage, Site
+from onnxlink.verifying.coverage import Coverage, Fork
 from onnxlink.verifying.inputs import Generator, Style
 from onnxlink.verifying.runtime import Runtime
 from onnxlink.verifying.sizes import Sizing
@@ -95,10 +95,10 @@ class Replayer(Runner):
             self._current.places.setdefault(name, place)
 
     def took(self, result: Artifact, title: str, branches: Sequence[str], taken: str) -> None:
-        self._current.coverage.note(result, Site(title, branches, taken={taken}))
+        self._current.coverage.note(result, Fork(title, branches, taken={taken}))
 
     def stepped(self, result: Artifact, title: str, steps: int, *, carries: bool) -> None:
-        self._current.coverage.note(result, Site(title, carries=carries, steps={steps}))
+        self._current.coverage.note(result, Fork(title, carries=carries, steps={steps}))
 
     def stop_tracing(self) -> None:
         for tracer in filter(None, self._tracers.values()):
@@ -113,8 +113,8 @@ class Replayer(Runner):
                     self._tracers[model] = tracer
             if (tracer := self._tracers[model]) is not None:
                 counts = self._runtime.run(tracer.model, label, feeds)[tracer.output]
-                for number, site in enumerate(tracer.sites(counts, label)):
-                    self._current.coverage.note((model, number), site)
+                for number, fork in enumerate(tracer.forks(counts, label)):
+                    self._current.coverage.note((model, number), fork)
 
 
 def _cast_model(source: int, target: int) -> Artifact:

@@ -14,7 +14,7 @@ from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import describe_node, subgraphs
 from onnxlink.origins.artifact import Artifact
-from onnxlink.verifying.coverage import Site
+from onnxlink.verifying.coverage import Fork
 from onnxlink.verifying.flat import flat, variant
 
 _MOST_SITES = 500
@@ -57,7 +57,7 @@ def _is_control(node: NodeProto) -> bool:
 
 
 class Tracer:
-    """Each site has two counters: its two branches, or its starts and its steps."""
+    """Each fork has two counters: its two branches, or its starts and its steps."""
 
     def __init__(self, model: Artifact, controls: Sequence[Control]) -> None:
         skeleton = flat(model).copy()
@@ -73,33 +73,33 @@ class Tracer:
         controls = controls_of(model)
         return cls(model, controls) if 0 < len(controls) <= _MOST_SITES else None
 
-    def sites(self, counts: Any, label: str) -> Iterator[Site]:
+    def forks(self, counts: Any, label: str) -> Iterator[Fork]:
         for control, (first, second) in zip(self._controls, counts.tolist(), strict=True):
             title = f"{describe_node(control.node)} in {label}"
-            site = Site(title, control.branches, control.carries, is_linked=False)
-            site.taken = {b for b, n in zip(site.branches, (first, second), strict=False) if n}
-            if first and not site.branches:
-                site.steps = {int(-(-second // first))}
-            yield site
+            fork = Fork(title, control.branches, control.carries, is_linked=False)
+            fork.taken = {b for b, n in zip(fork.branches, (first, second), strict=False) if n}
+            if first and not fork.branches:
+                fork.steps = {int(-(-second // first))}
+            yield fork
 
     def _count(self, graph: GraphProto, own: tuple[int, int] | None, *more: str) -> str:
         """Add to `graph` the sum of `more`, its own counter and those inside it."""
         terms = list(more)
         for node in [node for node in graph.node if _is_control(node)]:
-            site, self._next = self._next, self._next + 1
+            fork, self._next = self._next, self._next + 1
             terms.append(self._names.fresh("counts"))
             if node.op_type == "If":
                 for position, branch in enumerate(subgraphs(node)):
-                    branch.output.append(self._declared(self._count(branch, (site, position))))
+                    branch.output.append(self._declared(self._count(branch, (fork, position))))
                 node.output.append(terms[-1])
             else:
                 (body,), so_far = subgraphs(node), self._names.fresh("counts")
                 carried = len(body.input) - 2
                 body.input.append(self._declared(so_far))
                 body.output.insert(
-                    1 + carried, self._declared(self._count(body, (site, 1), so_far))
+                    1 + carried, self._declared(self._count(body, (fork, 1), so_far))
                 )
-                node.input.extend([""] * (2 - len(node.input)) + [self._one(graph, (site, 0))])
+                node.input.extend([""] * (2 - len(node.input)) + [self._one(graph, (fork, 0))])
                 node.output.insert(carried, terms[-1])
         total = self._names.fresh("counts")
         graph.node.append(helper.make_node("Sum", [self._one(graph, own), *terms], [total]))

@@ -99,8 +99,8 @@ class Trials:
         return gaps
 
     def _wants_more(self) -> bool:
-        sites = self.coverage.sites.values()
-        return bool(self.gaps()) or any(site.gap and site.is_linked for site in sites)
+        forks = self.coverage.forks.values()
+        return bool(self.gaps()) or any(fork.gap and fork.is_linked for fork in forks)
 
     def _draw_case(self, number: int, case: Case) -> None:
         seeds = list(range(len(STYLES)))
