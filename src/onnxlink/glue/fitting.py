@@ -146,8 +146,7 @@ def _type_inputs(graph: GraphProto, input_types: Sequence[Fed]) -> list[TensorPr
         type_ = types.type_of_tensor(fed) if isinstance(fed, TensorProto) else fed
         if types.shape_of(value.type) is None and not types.kind_conflict(value.type, type_):
             types.narrow(value.type, type_)
-            for dimension in types.dimensions(value.type):
-                types.set_size(dimension, types.size_of(dimension))
+            types.forget_unknown_sizes(value.type)
         if isinstance(fed, TensorProto) and not types.conflict(value.type, type_):
             constants.append(copy_of(fed))
             constants[-1].name = value.name

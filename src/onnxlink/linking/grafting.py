@@ -12,7 +12,7 @@ from onnxlink.analysis import schemas
 from onnxlink.graph import types
 from onnxlink.graph.binding import Body
 from onnxlink.graph.calls import CallGraph
-from onnxlink.graph.edit import move_initializers, remove_inputs, remove_where
+from onnxlink.graph.edit import copy_of, move_initializers, remove_inputs, remove_where
 from onnxlink.graph.imports import (
     ANY_DEFAULT_OPSET,
     FIRST_IR_WITH_CONSTANT_INITIALIZERS,
@@ -151,8 +151,7 @@ class Graft:
         ports = [value.name for value in self._graph.output]
         made = {port: name for port, name in zip(ports, outputs, strict=False) if name}
 
-        graph = GraphProto()
-        graph.CopyFrom(self._graph)
+        graph = copy_of(self._graph)
         remove_inputs(graph, given)
         remove_where(graph.value_info, lambda value: value.name in made)
         del graph.input[:], graph.output[:]

@@ -103,7 +103,7 @@ def _unused(index: Index) -> set[str]:
 
 def _remove_dead(graph: GraphProto, spared: Collection[str]) -> None:
     count = len(graph.output)
-    for name in spared:  # as outputs, for the moment, they count as needed
+    for name in spared:  # listed as outputs, they count as needed
         graph.output.add(name=name)
     Index(graph).remove_dead()
     del graph.output[count:]

@@ -54,9 +54,8 @@ def _narrowed(twins: Twins) -> Artifact:
     for value in graph.input:
         other = others.pop(twins.renamed.get(value.name, value.name), None)
         if other is not None and not types.shape_conflict(value.type, other.type):
-            for own, size in zip(
-                types.dimensions(value.type), types.shape_of(other.type) or (), strict=False
-            ):
+            others_shape = types.shape_of(other.type) or ()
+            for own, size in zip(types.dimensions(value.type), others_shape, strict=False):
                 if isinstance(size, int):
                     sizes.setdefault(own.dim_param, size)
                     own.dim_value = size

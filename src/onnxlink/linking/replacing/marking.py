@@ -141,10 +141,8 @@ class Marker(Traversal):
         if (target, id(skeleton)) not in self._by_skeleton:
             variant = Variant(target, self._parts[target].name, skeleton.copy())
             with suppress(ConversionError):  # the host says why, when it tries again
-                converted, used = (
-                    skeleton.copy(),
-                    operator_versions(skeleton, CallGraph(skeleton.proto)),
-                )
+                converted = skeleton.copy()
+                used = operator_versions(skeleton, CallGraph(skeleton.proto))
                 wanted = {d: v for d, v in self.targets.items() if d in steps.JUDGED and d in used}
                 variant.report, variant.skeleton = convert(converted, wanted), converted
             key = target, _without_types(variant.skeleton.proto)

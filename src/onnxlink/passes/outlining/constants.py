@@ -20,8 +20,8 @@ _INDEX_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
 class Constant:
     node: NodeProto
     value: Hashable
-    # A scalar initializer may be an epsilon, or a quantization scale that each layer has its own
-    # of. It becomes an argument where blocks that are otherwise equal disagree on it.
+    # A scalar initializer may be a shared epsilon, or one layer's own quantization scale. It
+    # becomes an argument where blocks that are otherwise equal disagree on it.
     may_be_weight: bool = False
 
 
