@@ -94,7 +94,7 @@ def test_impossible_types_and_shapes(harm, cause, here):
         ("chain m.onnx -o m.onnx/out.onnx", "Cannot write"),
         ("chain m.onnx -o out.onnx --diagram nowhere/d.mmd", "does not exist"),
         ("chain m.onnx -o out.onnx --diagram d.mmd --inputs text.npz", "plain arrays"),
-        ("chain m.onnx -o out.onnx --inputs long.npz", "plain arrays"),
+        ("chain m.onnx -o out.onnx --inputs long.npz", "no array of float"),
     ],
     ids=lambda text: ascii(text[:40]),
 )

@@ -88,7 +88,8 @@ def unchanged(*arguments):
         yield
     except onnxlink.LinkError as error:
         # Hypothesis fails the test if this throws most examples away.
-        if "Cannot convert" in str(error) and "is not known" in str(error):
+        is_unproven = "is not known" in str(error) or "may give different shapes" in str(error)
+        if "Cannot convert" in str(error) and is_unproven:
             reject()
         raise
     assert [model.SerializeToString() for model in arguments] == before

@@ -57,7 +57,7 @@ def test_gelu_is_replaced_by_an_older_model_and_not_by_relu():
     assert_close(run(result, feeds_for(VIT)), run(VIT, feeds_for(VIT)))
     assert result.producer_name == onnx.load(VIT).producer_name
     assert names(onnxlink.outline(result).to_proto().functions) == ["ViTLayer"]
-    with refused("'Gelu'", error=onnxlink.VerificationError):
+    with refused("node_gelu", error=onnxlink.VerificationError):
         onnxlink.replace(VIT, {"Gelu": op("Relu")}, verify=True)
 
 

@@ -40,7 +40,7 @@ SIGNATURES = {
     "verify": "(model, *, inputs=None, dims=None, rtol=None, atol=None, strict=False, custom_ops=())",
     "Diff.as_data": "(self)",
     "Diff.first": "field",
-    "Diff.matches": "property",
+    "Diff.matches": "field",
     "Diff.reason": "field",
     "Model.report": "property",
     "Model.save": "(self, path, *, external_data=None, max_data_bytes=None)",

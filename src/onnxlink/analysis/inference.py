@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from google.protobuf.message import DecodeError
 from onnx import (
     AttributeProto,
     FunctionProto,
@@ -32,7 +33,7 @@ from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import GRAPH_TYPES, all_nodes, by_name, declarations, free_names, subgraphs
 
-_FAILURES = (shape_inference.InferenceError, checker.ValidationError, RuntimeError)
+_FAILURES = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, DecodeError)
 # Each round of admitting claims runs inference on the whole model, so they must be few.
 _ROUNDS = 3
 # A size that no exporter traces with, and that the usual strides and head counts divide.

@@ -19,6 +19,7 @@ NEWEST_LOADED = 28
 NO_KERNEL = {
     22: "Bernoulli GlobalLpPool MaxRoiPool Multinomial RandomNormal RandomNormalLike RandomUniform "
     "RandomUniformLike RoiAlign".split(),
+    25: ["Swish"],
     28: "DequantizeLinear Optional OptionalGetElement OptionalHasElement QuantizeLinear".split(),
 }
 # From here on, the optimizer writes an invalid node when it moves int8 quantization across these.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import ValueInfoProto, helper, numpy_helper
 
 from onnxlink._errors import Inexact
 from onnxlink.analysis.facts import Facts
@@ -19,8 +19,15 @@ def if_down_11(node: Rewrite) -> None:
         return
     first, second = (node.facts.inner(node.original, position) for position in (0, 1))
     for one, other in zip(first.graph.output, second.graph.output, strict=False):
-        shapes = _shape(first, one.name), _shape(second, other.name)
+        shapes = _branch_shape(first, one), _branch_shape(second, other)
         require(shapes[0] == shapes[1], "its branches may give different shapes")
+
+
+def _branch_shape(facts: Facts, output: ValueInfoProto) -> types.Shape | None:
+    """The declared shape serves where inference finds no size at all, as after a Loop."""
+    shape = _shape(facts, output.name)
+    is_silent = shape is None or (shape and set(shape) == {None})
+    return types.shape_of(output.type) if is_silent else shape
 
 
 def _shape(facts: Facts, name: str) -> types.Shape | None:
