@@ -39,8 +39,10 @@ test-oldest:
 # The core tests, with every dependency at the lower bound that pyproject.toml declares.
 LOWEST := numpy==1.24.0 onnx==1.18.0 protobuf==4.25.1 rich==13.0.0 typer==0.16.0 onnxruntime==1.22.0
 CORE := tests/test_cases.py tests/inlining tests/linking tests/commands/test_recipes.py
+# These cases have an IR version or an opset that onnxruntime 1.22 does not load.
+TOO_NEW := sharding-spec or keeps-annotations or device-configuration or jax_ or image_classifier
 test-lowest:
-	$(MAKE) test VENV=.venv-lowest PINS='$(LOWEST)' ARGS='-m "not large and not download" $(CORE)'
+	$(MAKE) test VENV=.venv-lowest PINS='$(LOWEST)' ARGS='-m "not large and not download" -k "not ($(TOO_NEW))" $(CORE)'
 
 # Converted models in onnxruntime 1.15.1, which has wheels up to Python 3.11.
 test-old-runtime: $(VENV)/.dev .venv-old-runtime/.installed

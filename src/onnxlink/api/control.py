@@ -20,8 +20,10 @@ from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.looped import Looped
 from onnxlink.origins.repeated import Repeated
 from onnxlink.origins.switched import Switched
+from onnxlink.storage.damage import deepening
 
 
+@deepening()
 def switch(
     condition: str,
     *,
@@ -52,6 +54,7 @@ def switch(
     return finished_link(artifact, report, dedupe=dedupe, verified=verify)
 
 
+@deepening()
 def loop(
     step: Source,
     *,
@@ -85,6 +88,7 @@ def loop(
     return finished_link(artifact, report, dedupe=dedupe, verified=verify)
 
 
+@deepening()
 def for_each(
     source: Source,
     *,

@@ -6,6 +6,7 @@ protobuf hands over text that is not UTF-8 as bytes, and takes any number for an
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -62,6 +63,15 @@ def require_readable_depth(result: ModelProto) -> None:
     except _UNREADABLE:
         if _depth(result) > MAX_NESTING:
             raise InvalidModelError(f"The result is not a valid model: {TOO_DEEP}") from None
+
+
+@contextmanager
+def deepening() -> Iterator[None]:
+    """Around work that puts a graph inside another. Any pass may be the first to parse that."""
+    try:
+        yield
+    except DecodeError:
+        raise InvalidModelError(f"The result is not a valid model: {TOO_DEEP}") from None
 
 
 def not_utf8(what: str, text: bytes) -> InvalidModelError:
