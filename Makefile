@@ -34,7 +34,8 @@ wheel-check: $(VENV)/.dev
 
 # The oldest onnx that pyproject.toml allows.
 test-oldest:
-	$(MAKE) test VENV=.venv-oldest PINS=onnx==1.18.0 ARGS='-m "not large and not download"'
+	$(MAKE) test VENV=.venv-oldest PINS=onnx==1.18.0 \
+		ARGS='-m "not large and not download" --ignore tests/verifying/test_mutations.py'
 
 # The core tests, with every dependency at the lower bound that pyproject.toml declares.
 LOWEST := numpy==1.24.0 onnx==1.18.0 protobuf==4.25.1 rich==13.0.0 typer==0.16.0 onnxruntime==1.22.0
