@@ -22,6 +22,7 @@ NEWEST_THAT_RUNS = next(
 
 IS_OLD_ONNX = NEWEST < 29
 NEED_A_RECENT_REFERENCE = {"Attention", "MeanVarianceNormalization", "RMSNormalization"}
+NEED_A_RECENT_REFERENCE |= {"Elu", "Selu", "Softplus"}  # the old one uses a plain exp
 
 # The bodies that are refused, by operator and type, with a word of the reason.
 REFUSED = {
