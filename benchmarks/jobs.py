@@ -4,13 +4,10 @@ import gc
 import importlib
 import sys
 import time
-from pathlib import Path
+from functools import partial
 
-import numpy as np
-import outlining
 import workloads
 
-MODELS = Path(__file__).parents[1] / "examples" / "models"
 REPEATS, SECONDS_TO_SPEND = 9, 6
 
 
@@ -30,9 +27,19 @@ def expand(tool, model):
     return lambda: inliner.inline_selected_functions(model, chosen, inline_schema_functions=True)
 
 
-def merge(tool, first, second):
+def merge(tool, first, second, wire=("y", "x")):
     compose = importlib.import_module(f"{tool}.compose")
-    return lambda: compose.merge_models(first, second, [("y", "x")], prefix1="a_", prefix2="b_")
+    return lambda: compose.merge_models(first, second, [wire], prefix1="a_", prefix2="b_")
+
+
+def merge_t5(tool):
+    encoder, decoder = map(workloads.exported, ("t5_encoder", "t5_decoder"))
+    return merge(tool, encoder, decoder, ("last_hidden_state", "encoder_hidden_states"))
+
+
+def convert(tool, model, opset):
+    converter = importlib.import_module(f"{tool}.version_converter")
+    return lambda: converter.convert_version(model, opset)
 
 
 def link_parts(count):
@@ -48,35 +55,24 @@ def split(model):
     return lambda: onnxlink.split(model, stages=4)
 
 
-def run_minilm(tool, scale):
-    """Embed and classify a batch, with one linked model or with the three that it came from."""
-    import onnxruntime
-    from huggingface_hub import hf_hub_download
+def run(job, tool, scale):
+    import results
 
-    import onnxlink
+    return getattr(results, job)(tool, scale)
 
-    paths = [
-        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
-        str(MODELS / "mean_pool.onnx"),
-        str(MODELS / "sklearn_classifier.onnx"),
-    ]
-    ids = np.random.default_rng(0).integers(1000, 2000, (4 * scale, 32))
-    feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-    if tool == "onnxlink":
-        linked = onnxlink.chain(*paths, share="attention_mask").to_proto().SerializeToString()
-        session = onnxruntime.InferenceSession(linked)
-        return lambda: [session.run(None, feeds) for _ in range(10)]
-    encoder, pool, classifier = map(onnxruntime.InferenceSession, paths)
 
-    def in_sequence():
-        [states] = encoder.run(None, feeds)
-        pooled = {"last_hidden_state": states, "attention_mask": feeds["attention_mask"]}
-        return classifier.run(None, {"X": pool.run(None, pooled)[0]})
+def outline(scale):
+    import outlining
 
-    return lambda: [in_sequence() for _ in range(10)]
+    return outlining.outline(scale)
 
 
 JOBS = {
+    "inline-bert": lambda tool, _: inline(tool, workloads.exported("bert_functions")),
+    "merge-t5": lambda tool, _: merge_t5(tool),
+    "convert-t5": lambda tool, _: convert(tool, workloads.exported("t5_decoder"), 21),
+    "convert-up": lambda tool, scale: convert(tool, workloads.changing_operators(scale, 12), 18),
+    "convert-down": lambda tool, scale: convert(tool, workloads.changing_operators(scale, 18), 12),
     "nested": lambda tool, scale: inline(tool, workloads.nested_calls(scale)),
     "small": lambda tool, scale: inline(tool, workloads.small_calls(scale)),
     "distinct": lambda tool, scale: inline(tool, workloads.distinct_functions(scale)),
@@ -93,15 +89,23 @@ JOBS = {
     ),
     "split-nodes": lambda tool, scale: split(workloads.long_graph(scale)),
     "parts": lambda tool, scale: link_parts(100 * scale),
-    "minilm": run_minilm,
-    "outline": lambda tool, scale: outlining.outline(scale),
+    "minilm": partial(run, "minilm"),
+    "run-switch": partial(run, "switch"),
+    "run-lowered": partial(run, "lowered"),
+    "run-heads": partial(run, "two_heads"),
+    "outline": lambda tool, scale: outline(scale),
 }
+
+
+def needs_more(repeats, seconds):
+    """A quick job is repeated for a second, and a slow one only until its time is spent."""
+    return seconds < (SECONDS_TO_SPEND if repeats < REPEATS else 1)
 
 
 def best_seconds(works):
     """The best time of each. They take turns, so that all meet the same state of the machine."""
     times = [[] for _ in works]
-    while len(times[0]) < REPEATS and sum(map(sum, times)) < SECONDS_TO_SPEND * len(works):
+    while needs_more(len(times[0]), sum(map(sum, times)) / len(works)):
         for work, own in zip(works, times, strict=True):
             gc.collect()
             start = time.perf_counter()

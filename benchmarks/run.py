@@ -1,9 +1,12 @@
 """Run every workload beside its peers, and print a Markdown table.
 
-    run.py [--scale N]... [JOB]...
+    run.py [--scale N]... [--export FILE] [JOB]...
 
 Each figure comes from a process of its own, so that its peak memory is its own. This one imports
 nothing large, because Linux counts a parent's memory in the child's peak.
+
+If ONNXLINK_BASELINE names the `src` folder of another commit, that is a peer in `convert-up` and
+`convert-down`.
 """
 
 import argparse
@@ -21,23 +24,39 @@ from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).parent
-PATIENCE = 45  # seconds for one figure
+PATIENCE = 45  # seconds for one figure; onnxlink gets three times that above scale 1
+BASELINE = os.environ.get("ONNXLINK_BASELINE")
 
-# Job: its title, the peers, and how many times the first peer's speed it should have.
+# Job: its title, and the peers.
 JOBS = {
-    "nested": ("inline 1,000 calls of a nested 100-node function", ["onnx", "onnx-ir"], 5),
-    "small": ("inline 30,000 calls of a 3-node function", ["onnx", "onnx-ir"], 1.5),
-    "distinct": ("inline 1,000 100-node functions, once each", ["onnx", "onnx-ir"], 0.7),
-    "weights": ("inline with 256 MB of weights", ["onnx", "onnx-ir"], 5),
-    "convert": ("inline 500 calls with conversion", ["onnx"], 20),
-    "expand": ("expand 200 LayerNormalizations", ["onnx"], 10),
-    "merge-weights": ("merge two 192 MB protos with prefixes", ["onnx"], 5),
-    "merge-nodes": ("merge two 20,000-node graphs with prefixes", ["onnx"], 1),
-    "split-nodes": ("split a 20,000-node graph into four", [], None),
-    "parts": ("link 100 parts", [], None),
-    "outline": ("outline 100,000 nodes in 1,000 layers", [], None),
-    "minilm": ("run the MiniLM pipeline ten times on 4 texts", ["parts"], 1),
+    "nested": ("inline 1,000 calls of a nested 100-node function", ["onnx", "onnx-ir"]),
+    "small": ("inline 30,000 calls of a 3-node function", ["onnx", "onnx-ir"]),
+    "distinct": ("inline 1,000 100-node functions, once each", ["onnx", "onnx-ir"]),
+    "weights": ("inline with 256 MB of weights", ["onnx", "onnx-ir"]),
+    "convert": ("inline 500 calls with conversion", ["onnx"]),
+    "expand": ("expand 200 LayerNormalizations", ["onnx"]),
+    "merge-weights": ("merge two 192 MB protos with prefixes", ["onnx"]),
+    "merge-nodes": ("merge two 20,000-node graphs with prefixes", ["onnx"]),
+    "convert-up": ("convert 100,000 nodes from opset 12 to 18", ["baseline", "onnx"]),
+    "convert-down": ("convert 100,000 nodes from opset 18 to 12", ["baseline", "onnx"]),
+    "split-nodes": ("split a 20,000-node graph into four", []),
+    "parts": ("link 100 parts", []),
+    "outline": ("outline 100,000 nodes in 1,000 layers", []),
+    "minilm": ("run the MiniLM pipeline ten times on 4 texts", ["parts"]),
 }
+# These have one size. The two sides differ by little, so they take turns in one process.
+PAIRS = {
+    "inline-bert": ("inline bert_functions.onnx", "onnx"),
+    "merge-t5": ("merge t5_encoder.onnx and t5_decoder.onnx with prefixes", "onnx"),
+    "convert-t5": ("convert t5_decoder.onnx from opset 17 to 21", "onnx"),
+    "run-switch": ("run ResNet-50's layers under a switch, twice", "alone"),
+    "run-lowered": ("run vit_dynamo.onnx lowered to opset 11, 100 times", "source"),
+    "run-heads": ("run two_heads.toml, 100 times", "one head"),
+}
+CONVERT = (
+    "import onnx, onnx.version_converter as converter, sys; "
+    "onnx.save(converter.convert_version(onnx.load(sys.argv[1]), 21), 'out')"
+)
 WITH_ONNX = (
     "import onnx, onnx.compose; a, b = map(onnx.load, ['a.onnx', 'b.onnx']); "
     "onnx.save(onnx.compose.merge_models(a, b, [('y', 'y')]), 'out')"
@@ -57,49 +76,58 @@ class Figure:
         return f"{self.seconds:.3g} s" + (f", {self.megabytes:,.0f} MB" if self.megabytes else "")
 
 
-def measure(command, folder=HERE, *, timed_inside=False):
+def measure(command, folder=HERE, *, timed_inside=False, patience=PATIENCE, env=None):
     start = time.perf_counter()
     with subprocess.Popen(
-        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as child:
-        watchdog = threading.Timer(PATIENCE, child.kill)
+        watchdog = threading.Timer(patience, child.kill)
         watchdog.start()
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - start
         watchdog.cancel()
     if status:
-        return Figure(failure=f"over {PATIENCE} s" if seconds >= PATIENCE else "fails")
+        return Figure(failure=f"over {patience} s" if seconds >= patience else "fails")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     return Figure(float(output) if timed_inside else seconds, peak)
 
 
-def row(title, scale, ours, peers, goal):
+def row(title, scale, ours, peers):
     first = next(iter(peers.values()), Figure())
     ratio = first.seconds / ours.seconds if first.seconds and ours.seconds else None
-    speed = "" if ratio is None else f"{ratio:.3g}{' (missed)' if ratio < goal else ''}"
+    speed = "" if ratio is None else f"{ratio:.3g}"
     others = "; ".join(f"{name}: {figure}" for name, figure in peers.items())
-    print(f"| {title} | {scale} | {ours} | {others} | {speed} | {goal or ''} |", flush=True)
+    print(f"| {title} | {scale} | {ours} | {others} | {speed} |", flush=True)
     return ours.seconds is not None
 
 
+def alone(job, tool, scale):
+    env = None
+    if tool == "baseline":
+        tool, env = "onnxlink", os.environ | {"PYTHONPATH": os.path.abspath(BASELINE)}
+    patience = PATIENCE * (3 if scale > 1 and tool == "onnxlink" else 1)
+    command = [sys.executable, "jobs.py", job, tool, str(scale)]
+    return measure(command, timed_inside=True, patience=patience, env=env)
+
+
 def in_memory(job, scale):
-    title, peers, goal = JOBS[job]
-    figures = {
-        tool: measure([sys.executable, "jobs.py", job, tool, str(scale)], timed_inside=True)
-        for tool in ["onnxlink", *peers]
-    }
-    return row(title, scale, figures.pop("onnxlink"), figures, goal)
+    title, peers = JOBS[job]
+    ours = alone(job, "onnxlink", scale)
+    figures = {tool: alone(job, tool, scale) for tool in peers if BASELINE or tool != "baseline"}
+    return row(title, scale, ours, figures)
+
+
+def in_turns(job, title, peer, scale=1):
+    command = [sys.executable, HERE / "jobs.py", job, f"onnxlink,{peer}", str(scale)]
+    ours, theirs = (Figure(float(word)) for word in subprocess.check_output(command).split())
+    return row(title, scale, ours, {peer: theirs})
 
 
 def taking_turns(scale):
     """Both inliners in one process, where memory that either has freed is there to reuse."""
-    ran = []
-    for job in ("nested", "small", "distinct"):
-        title, _, goal = JOBS[job]
-        command = [sys.executable, HERE / "jobs.py", job, "onnxlink,onnx", str(scale)]
-        ours, theirs = (Figure(float(word)) for word in subprocess.check_output(command).split())
-        ran.append(row(f"{title}, taking turns", scale, ours, {"onnx": theirs}, goal))
+    jobs = "nested", "small", "distinct"
+    ran = [in_turns(job, f"{JOBS[job][0]}, taking turns", "onnx", scale) for job in jobs]
     return all(ran)
 
 
@@ -127,12 +155,10 @@ def on_files(scale):
         files = shlex.join(sorted(os.listdir(large)))
         cat = best_of(repeats, ["sh", "-c", f"cat {files} > out"], large)
         peer = best_of(1, [sys.executable, "-c", WITH_ONNX], large)
-    if not row("chain two 512 MB files, whole process", scale, ours, {"onnx": peer}, 8):
+    if not row("chain two 512 MB files, whole process", scale, ours, {"onnx": peer}):
         return False
     copying = Figure(ours.seconds - start_up.seconds, ours.megabytes)
-    return row(
-        f"the same, less {start_up.seconds:.2g} s of start-up", scale, copying, {"cat": cat}, 0.67
-    )
+    return row(f"the same, less {start_up.seconds:.2g} s of start-up", scale, copying, {"cat": cat})
 
 
 @contextmanager
@@ -155,7 +181,7 @@ def splitting(scale, megabytes=2048):
     if ours.seconds is not None:
         ours = Figure(ours.seconds - start_up.seconds, ours.megabytes)
     title = f"split a 2 GB file into four, less {start_up.seconds:.2g} s of start-up"
-    return row(title, scale, ours, {"cat": cat}, 0.67)
+    return row(title, scale, ours, {"cat": cat})
 
 
 def extracting(scale, megabytes=512):
@@ -166,27 +192,49 @@ def extracting(scale, megabytes=512):
             best_of(count, [sys.executable, "-c", EXTRACT.format(tool, middle)], folder)
             for tool, count in (("onnxlink", 5), ("onnx", 2))
         )
-    return row("extract half of a 512 MB file, whole process", scale, ours, {"onnx": peer}, 8)
+    return row("extract half of a 512 MB file, whole process", scale, ours, {"onnx": peer})
+
+
+def converting(path):
+    """Whole processes, from file to file."""
+    convert = [sys.executable, "-m", "onnxlink", "convert", path, "--opset", "21", "-o", "out"]
+    with tempfile.TemporaryDirectory() as folder:
+        ours = best_of(3, convert, folder)
+        peer = best_of(1, [sys.executable, "-c", CONVERT, path], folder)
+    title = f"convert {path.name} ({path.stat().st_size / 1e6:,.0f} MB) to opset 21, whole process"
+    return row(title, 1, ours, {"onnx": peer})
 
 
 def main():
     special = {"turns": taking_turns, "files": on_files, "split": splitting, "extract": extracting}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--scale", type=int, action="append", help="default: 1 and 10")
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join([*JOBS, *special]))
+    parser.add_argument("--export", type=Path, metavar="FILE", help="the model for convert-file")
+    known = [*PAIRS, "convert-file", *JOBS, *special]
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(known))
     arguments = parser.parse_args()
-    if unknown := set(arguments.jobs) - {*JOBS, *special}:
+    if unknown := set(arguments.jobs) - set(known):
         parser.error(f"no such job: {', '.join(sorted(unknown))}")
+    if "convert-file" in arguments.jobs and not arguments.export:
+        parser.error("convert-file needs --export FILE")
+    if arguments.export and not arguments.export.is_file():
+        parser.error(f"no such file: {arguments.export}")
+    if BASELINE and not Path(BASELINE, "onnxlink").is_dir():
+        parser.error(f"ONNXLINK_BASELINE has no onnxlink folder: {BASELINE}")
     packages = ("onnx", "onnx-ir", "onnxruntime", "protobuf")
     print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores,", end=" ")
     print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
-    print("| Workload | Scale | onnxlink | Peers | Times the first peer's speed | Goal |")
-    print("|---|---|---|---|---|---|")
-    ran = [
-        special[job](scale) if job in special else in_memory(job, scale)
-        for job in arguments.jobs or [*JOBS, *special]
-        for scale in arguments.scale or (1, 10)
-    ]
+    print("| Workload | Scale | onnxlink | Peers | Times the first peer's speed |")
+    print("|---|---|---|---|---|")
+    ran = []
+    for job in arguments.jobs or known:
+        if job in PAIRS:
+            ran.append(in_turns(job, *PAIRS[job]))
+        elif job != "convert-file":
+            for scale in arguments.scale or (1, 10):
+                ran.append(special[job](scale) if job in special else in_memory(job, scale))
+        elif arguments.export:
+            ran.append(converting(arguments.export.resolve()))
     return 0 if all(ran) else 1
 
 

@@ -7,8 +7,13 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+MODELS = Path(__file__).parents[1] / "examples" / "models"
 DOMAIN = "bench"
 WIDTH = 1024  # a square float matrix of this width takes 4 MiB
+
+
+def exported(name):
+    return onnx.load(MODELS / f"{name}.onnx")
 
 
 def value(name, shape=("batch", 8)):
@@ -98,6 +103,53 @@ def layer_norms(scale):
 
 def long_graph(scale):
     return model_of(in_a_row(arithmetic(20_000 * scale), "x", "y"), "x", "y")
+
+
+def changing_operators(scale, opset):
+    """100,000 nodes. Three in ten have axes, which are an attribute at 12 and an input at 18."""
+    with_axes = ("Unsqueeze", "ReduceMean", "Squeeze")
+    nodes = in_a_row([*with_axes, *arithmetic(7)] * 10_000 * scale, "x", "y")
+    for node in (node for node in nodes if node.op_type in with_axes):
+        if opset < 13:
+            node.attribute.append(helper.make_attribute("axes", [0]))
+        else:
+            node.input.append("axes")
+    axes = [] if opset < 13 else [numpy_helper.from_array(np.zeros(1, np.int64), "axes")]
+    return model_of(nodes, "x", "y", opset=opset, initializer=axes)
+
+
+def residual_network(seed=0):
+    """The 53 convolutions of ResNet-50, with random weights."""
+    random, nodes, weights = np.random.default_rng(seed), [], []
+
+    def add(op_type, *inputs, **attributes):
+        nodes.append(helper.make_node(op_type, inputs, [f"t{len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    def weight(*shape):
+        values = random.standard_normal(shape, np.float32) / np.float32(np.prod(shape[1:]) ** 0.5)
+        weights.append(numpy_helper.from_array(values, f"w{len(weights)}"))
+        return weights[-1].name
+
+    def conv(source, before, after, size, stride=1):
+        operands = source, weight(after, before, size, size), weight(after)
+        return add("Conv", *operands, strides=[stride] * 2, pads=[size // 2] * 4)
+
+    stem, channels = add("Relu", conv("x", 3, 64, 7, 2)), 64
+    last = add("MaxPool", stem, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
+        for block in range(blocks):
+            stride = 2 if block == 0 and width > 64 else 1
+            inner = add("Relu", conv(last, channels, width, 1))
+            inner = add("Relu", conv(inner, width, width, 3, stride))
+            shortcut = last if block else conv(last, channels, 4 * width, 1, stride)
+            channels = 4 * width
+            last = add("Relu", add("Add", conv(inner, width, channels, 1), shortcut))
+    features = add("Flatten", add("GlobalAveragePool", last))
+    nodes.append(helper.make_node("Gemm", [features, weight(1000, channels)], ["y"], transB=1))
+    model = model_of(nodes, "x", "y", shape=("batch", 1000), initializer=weights)
+    model.graph.input[0].CopyFrom(value("x", ("batch", 3, 224, 224)))
+    return model
 
 
 def layers(megabytes, first, last, domain=""):
