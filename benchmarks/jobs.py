@@ -42,6 +42,15 @@ def convert(tool, model, opset):
     return lambda: converter.convert_version(model, opset)
 
 
+def convert_nodes(tool, scale, source, target):
+    import onnxlink
+
+    model = workloads.changing_operators(scale, source)
+    if tool == "onnxlink":  # by the function that every version has
+        return lambda: onnxlink.convert(model, opset=target).to_proto()
+    return convert(tool, model, target)
+
+
 def link_parts(count):
     import onnxlink
 
@@ -71,8 +80,8 @@ JOBS = {
     "inline-bert": lambda tool, _: inline(tool, workloads.exported("bert_functions")),
     "merge-t5": lambda tool, _: merge_t5(tool),
     "convert-t5": lambda tool, _: convert(tool, workloads.exported("t5_decoder"), 21),
-    "convert-up": lambda tool, scale: convert(tool, workloads.changing_operators(scale, 12), 18),
-    "convert-down": lambda tool, scale: convert(tool, workloads.changing_operators(scale, 18), 12),
+    "convert-up": lambda tool, scale: convert_nodes(tool, scale, 12, 18),
+    "convert-down": lambda tool, scale: convert_nodes(tool, scale, 18, 12),
     "nested": lambda tool, scale: inline(tool, workloads.nested_calls(scale)),
     "small": lambda tool, scale: inline(tool, workloads.small_calls(scale)),
     "distinct": lambda tool, scale: inline(tool, workloads.distinct_functions(scale)),

@@ -47,7 +47,7 @@ def two_heads(tool, scale):
     if tool == "onnxlink":
         with tempfile.TemporaryDirectory() as folder:
             recipe, path = workloads.MODELS.parent / "two_heads.toml", Path(folder, "out.onnx")
-            command = [sys.executable, "-m", "onnxlink", "build", recipe, "-o", path]
+            command = [sys.executable, "-m", "onnxlink", "link", recipe, "-o", path]
             subprocess.run(command, check=True, capture_output=True)
             model = onnxlink.load(path).to_proto()
     ids = np.random.default_rng(0).integers(1, 50, (8, 16))
