@@ -9,7 +9,7 @@ from posixpath import normpath
 from onnxlink._errors import LinkError, listing, suggestion, warn
 from onnxlink._report import Report
 from onnxlink._text import printable
-from onnxlink.compat.prefix import Prefix
+from onnxlink.compat.prefix import prefix_everything
 from onnxlink.fast import Census
 from onnxlink.graph.calls import display_name, function_id
 from onnxlink.graph.edit import remove_initializers, remove_where
@@ -47,7 +47,7 @@ class Merge:
         ir_version = max(first.proto.ir_version, second.proto.ir_version)
         for part, prefix in zip(parts, self.prefixes, strict=True):
             if prefix:
-                Prefix(prefix).apply_to_model(part.skeleton.proto)
+                prefix_everything(part.skeleton, prefix)
         self._connect(parts[0], parts[1], ir_version)
         outputs = self._chosen_outputs(parts)
         report = Report()

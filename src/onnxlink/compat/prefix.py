@@ -8,10 +8,28 @@ from dataclasses import dataclass
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from onnxlink._errors import LinkError
+from onnxlink.fast import Census, NodeTable
 from onnxlink.graph.calls import function_id, rename_functions
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import all_graphs, defined_names, initializer_names, training_graphs
+from onnxlink.storage.skeleton import Skeleton
+
+
+def prefix_everything(skeleton: Skeleton, text: str) -> None:
+    """As `Prefix(text)` does, but by writing all the nodes anew if that is possible."""
+    model, graph = skeleton.proto, skeleton.proto.graph
+    table = NodeTable(graph)
+    if not table.is_flat or model.functions or model.training_info or graph.sparse_initializer:
+        Prefix(text).apply_to_model(model)
+        return
+    census = Census(graph)
+    renames = {name: text + name for name in census.value_names() if name}
+    undefined = map(str.encode, set(census.read_names()).difference(renames))
+    nodes = table.prefixed(text.encode(), {name: name for name in undefined}, table.column("name"))
+    graph.ClearField("node")
+    rename(graph, renames)
+    graph.MergeFromString(nodes)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ protobuf do the loops. Each has a plain twin in the tests. Import from the packa
 """
 
 from onnxlink.fast.census import Census
-from onnxlink.fast.columns import NodeTable
+from onnxlink.fast.columns import NodeTable, nodes_as_graph, nodes_mentioning
 from onnxlink.fast.order import is_surely_sorted
 from onnxlink.fast.sizes import declared_sizes
 from onnxlink.fast.splicing import Replacer, Splicer
@@ -19,4 +19,6 @@ __all__ = [
     "Template",
     "declared_sizes",
     "is_surely_sorted",
+    "nodes_as_graph",
+    "nodes_mentioning",
 ]

@@ -30,6 +30,10 @@ class Census:
         return len(self._levels) > 1
 
     @property
+    def is_sharded(self) -> bool:
+        return any(level.node.HasField("device_configurations") for level in self._levels)
+
+    @property
     def node_count(self) -> int:
         return sum(len(level.node.op_type) for level in self._levels)
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import secrets
 from collections import Counter
-from collections.abc import Iterable
-from itertools import repeat
+from collections.abc import Collection, Iterable, Iterator
+from itertools import accumulate, repeat
+from operator import eq, ge
 from typing import Any
 
-import numpy as np
 from google.protobuf.unknown_fields import UnknownFieldSet
-from onnx import FunctionProto, GraphProto
+from onnx import FunctionProto, GraphProto, NodeProto
 
 from onnxlink._errors import InvalidModelError
 from onnxlink.fast.views import VIEWS, decoded, joined, kind_of
@@ -22,12 +22,13 @@ _TEXT_END = "\0" + secrets.token_urlsafe(6)
 _ROW_END, NAME_END = b"\xfe", b"\xff"  # bytes that UTF-8 never has
 _ONLY_MARKS = bytes(254) + _ROW_END + NAME_END
 _FIELD_ENDS = {f: _Ends(**{f: [_ROW_END]}).SerializeToString() for f in ("input", "output", "name")}
+_MOST_SOUGHT = 16  # to look for more names takes longer than to visit every node
 
 
 class NodeTable:
     """The top-level nodes of a graph or function, as they were when the table was made.
 
-    Outside this package, use only its flags, `operators` and `column`.
+    Outside this package, use only its flags, `operators`, `domains`, `column` and `prefixed`.
     """
 
     def __init__(self, owner: GraphProto | FunctionProto) -> None:
@@ -65,6 +66,11 @@ class NodeTable:
             return Counter({(domains[0], name, ""): n for name, n in Counter(op_types).items()})
         return Counter(zip(domains, op_types, overloads, strict=True))
 
+    def domains(self) -> set[str]:
+        """The domains of the nodes, spelt as they are there."""
+        named = self._columns.domain[:]
+        return {*named, ""} if len(named) < self.length else set(named)
+
     def rows(self) -> list[bytes]:
         """Each node, serialized."""
         return self._rows_of(self._source)
@@ -101,8 +107,7 @@ class NodeTable:
         if len(cells) == 2 * self.length - 1 and cells[1::2].count(_ROW_END) == self.length - 1:
             found = dict(zip(cells[::2], range(self.length), strict=True))  # one output each
         else:
-            ends = np.fromiter(map(_ROW_END.__eq__, cells), np.bool_, len(cells))
-            found = dict(zip(cells, ends.cumsum().tolist(), strict=True))
+            found = dict(zip(cells, _positions(cells), strict=True))
         found.pop(b"", None)
         found.pop(_ROW_END, None)
         return found
@@ -110,13 +115,14 @@ class NodeTable:
     def reads_ahead(self, producers: dict[bytes, int]) -> bool:
         """Whether some node has an input that is not made before it."""
         cells = self._columns.input[:]
-        outside, row_end = -1, -2
-        position_of = (producers | {_ROW_END: row_end}).get
-        made_at = np.fromiter(map(position_of, cells, repeat(outside)), np.int64, len(cells))
-        return bool((made_at >= (made_at == row_end).cumsum()).any())
+        made_at = map(producers.get, cells, repeat(-1))
+        return any(map(ge, made_at, _positions(cells)))
 
     def prefixed(self, prefix: bytes, given: dict[bytes, bytes], node_names: list[str]) -> bytes:
-        """A serialized graph of these flat nodes, with `prefix` on every name that is not given."""
+        """A serialized graph of these flat nodes, with `prefix` on every name that is not given.
+
+        Empty names stay empty.
+        """
         fixed = {**given, b"": b"", _ROW_END: _ROW_END}
         blocks = []
         for field in ("input", "output"):
@@ -127,13 +133,20 @@ class NodeTable:
                 len(prefixed) == max(len(cells), 1) and len(blocks[-1]) == max(self.length, 1)
             )
         between = NAME_END + _ROW_END + NAME_END + prefix
-        names = prefix + between.join(map(str.encode, node_names))
-        blocks.append(_per_node("name", names.split(NAME_END)))
+        names = (prefix + between.join(map(str.encode, node_names))).split(NAME_END)
+        if "" in node_names:
+            names[::2] = [b"" if name == prefix else name for name in names[::2]]
+        blocks.append(_per_node("name", names))
         return graph_of(map(b"".join, zip(*blocks, self.tails(), strict=False)))
 
     def _rows_of(self, content: bytes) -> list[bytes]:
         rows: list[bytes] = VIEWS[f"{self._kind}Rows"].FromString(content).node[:]
         return rows
+
+
+def _positions(cells: list[bytes]) -> Iterator[int]:
+    """For each cell of a column, the position of its node."""
+    return accumulate(map(eq, cells, repeat(_ROW_END)))
 
 
 def _require_text(has_no_stray_mark: bool) -> None:
@@ -150,6 +163,23 @@ def _per_node(field: str, cells: list[bytes]) -> list[bytes]:
     """A column, serialized and cut at the ends of the nodes."""
     content: bytes = _Ends(**{field: cells}).SerializeToString()
     return content.split(_FIELD_ENDS[field])
+
+
+def nodes_as_graph(function: FunctionProto) -> GraphProto:
+    """A graph with copies of the function's nodes."""
+    rows = VIEWS["FunctionRows"].FromString(function.SerializeToString()).node[:]
+    return GraphProto.FromString(graph_of(rows))
+
+
+def nodes_mentioning(graph: GraphProto, names: Collection[str]) -> list[NodeProto]:
+    """The nodes that have one of `names` anywhere inside them, and perhaps some others."""
+    if len(names) > _MOST_SOUGHT:
+        return graph.node[:]
+    rows = VIEWS["GraphRows"].FromString(graph.SerializeToString()).node[:]
+    # A name is written after its length. Its tag, the first byte, depends on the field.
+    written = [_Ends(input=[name.encode()]).SerializeToString()[1:] for name in names]
+    positions = {at for text in written for at, row in enumerate(rows) if text in row}
+    return [graph.node[at] for at in sorted(positions)]
 
 
 def graph_of(rows: Iterable[bytes]) -> bytes:

@@ -8,9 +8,9 @@ from onnxlink.fast.census import Census
 from onnxlink.fast.columns import NodeTable
 
 
-def is_surely_sorted(owner: GraphProto) -> bool:
+def is_surely_sorted(owner: GraphProto, table: NodeTable | None = None) -> bool:
     """Looks at every level. A subgraph that reuses the name of a later value is a false alarm."""
-    table = NodeTable(owner)
+    table = table or NodeTable(owner)
     producers = table.producers()
     if table.reads_ahead(producers):
         return False

@@ -26,7 +26,10 @@ _FIELDS = {
         "FunctionProto",
         "node:Node input output attribute_proto:Attribute value_info:Value",
     ),
-    "Node": ("NodeProto", "input output name op_type domain attribute:Attribute"),
+    "Node": (
+        "NodeProto",
+        "input output name op_type domain attribute:Attribute device_configurations:bytes",
+    ),
     "Attribute": ("AttributeProto", "g:Graph graphs:Graph ref_attr_name"),
     "Tensor": ("TensorProto", "name"),
     "Sparse": ("SparseTensorProto", "values:Tensor"),

@@ -9,6 +9,7 @@ from functools import cached_property
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from onnxlink._errors import InvalidModelError
+from onnxlink.fast import nodes_as_graph
 from onnxlink.graph.edit import copy_of, remove_where
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import each_local, rename
@@ -27,8 +28,9 @@ AttributeLookup = Callable[[str], AttributeProto | None]
 
 def body_graph(function: FunctionProto) -> GraphProto:
     """A copy of the function's nodes as a graph, in which its inputs are free names."""
-    graph = GraphProto(node=function.node, value_info=function.value_info)
-    for name in function.output:
+    graph = nodes_as_graph(function)
+    graph.value_info.extend(function.value_info[:])
+    for name in function.output[:]:
         graph.output.add(name=name)
     return graph
 
@@ -79,7 +81,8 @@ class Body:
     captured: list[str]
 
     @classmethod
-    def bind(cls, function: FunctionProto, call: NodeProto) -> Body:
+    def bind(cls, function: FunctionProto, call: NodeProto, *, has_references: bool = True) -> Body:
+        """Without `has_references`, no node is searched for them."""
         graph = body_graph(function)
         arguments = {attribute.name: attribute for attribute in call.attribute[:]}
         defaults = {attribute.name: attribute for attribute in function.attribute_proto[:]}
@@ -106,7 +109,7 @@ class Body:
         # A default graph reads the function's values, even where a subgraph hides their names.
         if read := {name for default in default_graphs(function) for name in free_names(default)}:
             rename(graph, {}, local=each_local(lambda n: names.fresh(n) if n in read else n))
-        for node in graph.node:
+        for node in graph.node if has_references else ():
             if node.attribute:
                 substitute_attributes(node, lookup)
         # A symbolic name would promise equal sizes at every call.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
 
@@ -18,14 +18,17 @@ def rename(
     *,
     local: Callable[[GraphProto], Renames] | None = None,
     node_name: Callable[[NodeProto], str | None] | None = None,
+    nodes: Iterable[NodeProto] | None = None,
 ) -> None:
     """Rename, in place, the values that `graph` defines or reads from outside.
 
     A name that a subgraph defines is another value there. It changes only as `local(subgraph)`
     says, and it is up to the caller to choose names that capture nothing.
+
+    `nodes` are the only ones that can change, if the caller knows that.
     """
     new_name = values.get
-    for node in graph.node:
+    for node in graph.node if nodes is None else nodes:
         for field in (node.input, node.output):
             for index, name in enumerate(field[:]):
                 if (new := new_name(name, name)) != name:

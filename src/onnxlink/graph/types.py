@@ -16,7 +16,7 @@ from onnx import (
     helper,
 )
 
-from onnxlink.fast import declared_sizes
+from onnxlink.fast import Census, declared_sizes
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import all_graphs, declarations
 
@@ -63,6 +63,8 @@ def content(type_: TypeProto) -> TypeProto | None:
 
 def tensor_part(type_: TypeProto) -> Any:
     """The tensor type at the bottom of `type_`, or None."""
+    if type_.HasField("tensor_type"):  # the usual case, and much quicker
+        return type_.tensor_type
     while (inner := content(type_)) is not None:
         type_ = inner
     kind = type_.WhichOneof("value")
@@ -205,10 +207,11 @@ def covering(
 
 def symbolic_dimensions(graph: GraphProto) -> Iterator[Any]:
     """Every dimension with a symbolic name, in subgraphs and sharding specs too."""
-    for scope in all_graphs(graph):
+    census = Census(graph)
+    for scope in all_graphs(graph) if census.has_subgraphs else [graph]:
         for value in declarations(scope):
-            yield from (d for d in dimensions(value.type) if d.dim_param not in _UNKNOWN)
-        for node in scope.node:
+            yield from [d for d in dimensions(value.type) if d.dim_param not in _UNKNOWN]
+        for node in scope.node if census.is_sharded else ():
             if node.device_configurations:
                 specs = [spec for c in node.device_configurations for spec in c.sharding_spec]
                 shardings = [

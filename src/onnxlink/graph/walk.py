@@ -7,6 +7,7 @@ more than a short loop itself.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from operator import attrgetter
 
 from onnx import (
@@ -136,15 +137,14 @@ def tensors(message: object) -> Iterator[TensorProto]:
     if isinstance(message, TensorProto):
         yield message
     elif isinstance(message, NodeProto):
-        inner = _rich_attributes([message])
+        inner = _attribute_contents([message])
     elif isinstance(message, AttributeProto):
-        single = [getattr(message, f) for f in ("t", "g", "sparse_tensor") if message.HasField(f)]
-        inner = single or [*message.tensors, *message.graphs, *message.sparse_tensors]
+        inner = _contents(message)
     elif isinstance(message, GraphProto):
         yield from message.initializer[:]
-        inner = [*message.sparse_initializer[:], *_rich_attributes(message.node)]
+        inner = [*message.sparse_initializer[:], *_attribute_contents(message.node)]
     elif isinstance(message, FunctionProto):
-        inner = [*message.attribute_proto[:], *_rich_attributes(message.node)]
+        inner = [*message.attribute_proto[:], *_attribute_contents(message.node)]
     elif isinstance(message, SparseTensorProto):
         inner = [getattr(message, f) for f in ("values", "indices") if message.HasField(f)]
     elif isinstance(message, TrainingInfoProto):
@@ -152,16 +152,33 @@ def tensors(message: object) -> Iterator[TensorProto]:
     elif isinstance(message, ModelProto):
         inner = [message.graph, *message.functions, *message.training_info]
     for item in inner:
-        yield from tensors(item)
+        if isinstance(item, TensorProto):
+            yield item
+        else:
+            yield from tensors(item)
 
 
-def _rich_attributes(nodes: Iterable[NodeProto]) -> list[AttributeProto]:
+def node_tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+    return chain.from_iterable(map(tensors, _attribute_contents(nodes)))
+
+
+def _attribute_contents(nodes: Iterable[NodeProto]) -> list[object]:
+    """The tensors, sparse tensors and graphs in the attributes of `nodes`."""
     return [
-        a
+        content
         for some in filter(None, map(_attributes_of, nodes))
         for a in some[:]
         if a.type not in _PLAIN_TYPES
+        for content in _contents(a)
     ]
+
+
+def _contents(attribute: AttributeProto) -> list[object]:
+    single: list[object] = []
+    for name in ("t", "g", "sparse_tensor"):
+        if attribute.HasField(name):
+            single.append(getattr(attribute, name))
+    return single or [*attribute.tensors, *attribute.graphs, *attribute.sparse_tensors]
 
 
 def describe_node(node: NodeProto) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from onnx import NodeProto
 
-from onnxlink.fast import Census
+from onnxlink.fast import Census, nodes_mentioning
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import each_local, rename
 from onnxlink.linking.wires import WiredPart
@@ -64,9 +64,11 @@ class KeptNaming(Naming):
 
         named = list(filter(None, self._node_names[part.name]))
         are_unique = len(set(named)) == len(named) and self._nodes_seen.isdisjoint(named)
-        if new or own or not are_unique:
-            local = each_local(lambda name: own.get(name, name))
-            rename(part.graph, new, local=local, node_name=None if are_unique else self._node_name)
+        local = each_local(lambda name: own.get(name, name))
+        if not are_unique:
+            rename(part.graph, new, local=local, node_name=self._node_name)
+        elif new or own:
+            rename(part.graph, new, local=local, nodes=nodes_mentioning(part.graph, new | own))
         self._nodes_seen.update(named)
         return new
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import replace
+from itertools import compress, count
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
@@ -53,6 +54,9 @@ class Converter(Traversal):
         super().__init__(skeleton, calls, targets, calls.reaching(concerned))
         self.expander = Expander(self._rewrite_schema_body, self._convert_replacement)
         self.rewritten: Counter[str] = Counter()
+        self.has_new_operators = (
+            False  # as against nodes that only take their arguments another way
+        )
         self._ready: set[Hashable] = set()  # replacements that fit the targets as they are
 
     @property
@@ -80,6 +84,24 @@ class Converter(Traversal):
         self._import_targets(result, used_domains([result]))
         return result
 
+    def candidates(self, place: Place) -> Iterable[int]:
+        """Most operators stay as they are. The main graph's table tells where the others are."""
+        calls, table = self.context.calls, self.context.calls.root_tables[0]
+        is_main = place.facts.graph is self.context.skeleton.proto.graph
+        if not is_main or table.has_subgraphs:
+            return super().candidates(place)
+        busy = {id_[1] for id_ in calls.root_uses if self.may_change(id_, place)}
+        return compress(count(), map(busy.__contains__, table.column("op_type")))
+
+    def may_change(self, id_: FunctionId, place: Place) -> bool:
+        """Whether a node of this operator that holds no graph may be replaced or refused."""
+        domain, op_type, _ = id_
+        source = place.facts.versions.get(domain)
+        if source is None or id_ in self.context.calls.functions:
+            return True
+        way = route(domain, op_type, source, place.targets.get(domain, source))
+        return bool(way.rules or way.conformance)
+
     def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
         domain, op_type = node.domain, node.op_type
         source = place.facts.versions.get(domain)
@@ -97,6 +119,7 @@ class Converter(Traversal):
             return None if inner is None else [inner]
         if not place.is_replacement:
             self.rewritten[op_type] += 1
+            self.has_new_operators |= len(nodes) != 1 or nodes[0].op_type != op_type
         return nodes
 
     def _follow(

@@ -6,7 +6,7 @@ answers that its calls give, and cloned if the results differ.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cache
 
 from onnx import FunctionProto, GraphProto, NodeProto
@@ -77,17 +77,21 @@ class Traversal:
     def rewrite_graph(self, graph: GraphProto, place: Place) -> bool:
         """Rewrite `graph`, which equals the graph of `place`. Says if anything changed."""
         if replacements := self.replacements(place):
-            Index(graph).splice(replacements)
+            _replace_nodes(graph, replacements)
             place.settle(graph)
         return bool(replacements)
 
     def replacements(self, place: Place) -> dict[int, list[NodeProto]]:
         """What replaces each node that changes, by its position."""
-        found = {}
-        for position, node in enumerate(place.facts.index.nodes):
-            if (nodes := self.rewrite_node(node, place)) is not None:
+        found, old = {}, place.facts.index.nodes
+        for position in self.candidates(place):
+            if (nodes := self.rewrite_node(old[position], place)) is not None:
                 found[position] = nodes
         return found
+
+    def candidates(self, place: Place) -> Iterable[int]:
+        """The positions of the nodes that `rewrite_node` may have to do with."""
+        return range(len(place.facts.index.nodes))
 
     def descend(self, node: NodeProto, place: Place) -> NodeProto | None:
         """A copy of `node` with its subgraphs and its callee rewritten, if that changes it."""
@@ -148,3 +152,12 @@ class Traversal:
             self._add_variant(self.context.calls.functions[id_], NoSurroundings())
         except (LinkError, Inexact) as error:
             self.given_up[id_] = str(error)
+
+
+def _replace_nodes(graph: GraphProto, replacements: dict[int, list[NodeProto]]) -> None:
+    if any(len(nodes) != 1 for nodes in replacements.values()):
+        Index(graph).splice(replacements)
+        return
+    old = graph.node
+    for position, [node] in replacements.items():  # the other nodes need not be copied
+        old[position].CopyFrom(node)

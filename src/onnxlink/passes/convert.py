@@ -14,7 +14,7 @@ from onnxlink.opsets.gaps import new_gap
 from onnxlink.opsets.refusal import ConversionError, opset_name
 from onnxlink.opsets.target import convertible, operator_versions
 from onnxlink.passes.ir_version import lower
-from onnxlink.passes.loosen import loosen, shape_readers
+from onnxlink.passes.loosen import loosen, shape_readers, shape_readers_in
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -32,11 +32,10 @@ def run_converter(
     """`asked` are the domains that were to move, and `doomed` functions that would go anyway."""
     context = converter.context
     before = operator_versions(context.skeleton, context.calls) | converter.sources
-    readers = shape_readers(context.skeleton)
     converter.run()
     report = Report()
-    if converter.rewritten:
-        in_doubt = shape_readers(context.skeleton) > readers
+    if converter.has_new_operators:
+        in_doubt = shape_readers(context.skeleton) > shape_readers_in(context.calls)
         report.add(loosen(context.skeleton, in_doubt=in_doubt))
     for domain in asked:
         target = converter.targets[domain]

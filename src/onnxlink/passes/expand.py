@@ -62,6 +62,9 @@ class ExpandingConverter(Converter):
     def has_work(self) -> bool:
         return True
 
+    def may_change(self, id_: FunctionId, place: Place) -> bool:
+        return self._expansion.is_chosen(*id_[:2]) or super().may_change(id_, place)
+
     def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
         source = place.facts.versions.get(node.domain)
         is_local = callee_id(node) in self.context.calls.functions

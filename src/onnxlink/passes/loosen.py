@@ -17,6 +17,7 @@ from onnxlink.analysis.facts import Context
 from onnxlink.analysis.inference import TRIAL_SIZE
 from onnxlink.fast import Census, declared_sizes
 from onnxlink.graph import types
+from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.types import Shape, Size
 from onnxlink.graph.walk import all_nodes, by_name, declarations, owners, subgraphs
 from onnxlink.storage.skeleton import Skeleton
@@ -76,6 +77,12 @@ def shape_readers(skeleton: Skeleton) -> int:
     """How many nodes a runtime may replace by a declared size."""
     op_types = [name for owner in owners(skeleton.proto) for name in Census(owner).op_types()]
     return sum(map(op_types.count, _SHAPE_READERS))
+
+
+def shape_readers_in(calls: CallGraph) -> int:
+    """The same count, for the model as it was when `calls` was made."""
+    uses = [calls.root_uses, *calls.uses.values()]
+    return sum(count for used in uses for id_, count in used.items() if id_[1] in _SHAPE_READERS)
 
 
 def _claims(

@@ -9,9 +9,9 @@ from onnx import GraphProto, ModelProto
 from onnxlink._errors import InvalidModelError
 from onnxlink._report import Report
 from onnxlink.analysis import schemas
-from onnxlink.fast import declared_sizes, is_surely_sorted
+from onnxlink.fast import NodeTable, declared_sizes, is_surely_sorted
 from onnxlink.graph.calls import callee_id
-from onnxlink.graph.imports import as_imports, used_domains, versions_of
+from onnxlink.graph.imports import as_imports, canonical, used_domains, versions_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.types import forget_declared_unknowns, means_unknown
 from onnxlink.graph.walk import all_nodes
@@ -30,8 +30,10 @@ def normalize(skeleton: Skeleton, *, keep_sizes: bool = False) -> Report:
     With `keep_sizes` those stay as they are written, as they do in onnx's own tools.
     """
     model = skeleton.proto
-    notes = _add_missing_imports(model) if model.ir_version else []  # a bare graph has no imports
-    if not is_surely_sorted(model.graph):
+    table = NodeTable(model.graph)
+    # A bare graph has no imports.
+    notes = _add_missing_imports(model, table) if model.ir_version else []
+    if not is_surely_sorted(model.graph, table):
         with suppress(InvalidModelError):  # a cycle is for the check of a result to report
             if Index(model.graph).sort():
                 notes.append("put the nodes in topological order")
@@ -42,7 +44,7 @@ def normalize(skeleton: Skeleton, *, keep_sizes: bool = False) -> Report:
 
 def borrowed(source: ModelProto | GraphProto) -> Skeleton:
     """The argument of a drop-in function, as a normalized skeleton. `source` stays as it is."""
-    skeleton = Skeleton.borrowing(source)
+    skeleton = Skeleton.borrowing(source, may_copy_weights=True)
     normalize(skeleton, keep_sizes=True)
     return skeleton
 
@@ -52,22 +54,26 @@ def borrowed_together(
 ) -> tuple[Skeleton, Skeleton]:
     """Two arguments that go into one graph, where a runtime would take `?` in both for one size."""
     pair = borrowed(first), borrowed(second)
-    sizes = [declared_sizes(skeleton.proto.graph) for skeleton in pair]
-    if any(size and isinstance(size, str) and means_unknown(size) for size in sizes[0] & sizes[1]):
+    names = (s for s in declared_sizes(pair[0].proto.graph) if s and isinstance(s, str))
+    unknown = set(filter(means_unknown, names))
+    if unknown and not unknown.isdisjoint(declared_sizes(pair[1].proto.graph)):
         for skeleton in pair:
             forget_declared_unknowns(skeleton.proto)
     return pair
 
 
-def _add_missing_imports(model: ModelProto) -> list[str]:
-    missing = sorted(used_domains([model.graph]) - versions_of(model).keys())
+def _add_missing_imports(model: ModelProto, table: NodeTable) -> list[str]:
+    used = (
+        used_domains([model.graph]) if table.has_subgraphs else {*map(canonical, table.domains())}
+    )
+    missing = sorted(used - versions_of(model).keys())
     added = {domain: _assumed_version(model, domain) for domain in missing}
     model.opset_import.extend(as_imports(added))
     notes = [f"added the missing import of {opset_name(*entry)}" for entry in added.items()]
     versions = versions_of(model)
     for function in model.functions:
-        lacking = used_domains([function]) - versions_of(function).keys()
-        for domain in sorted(lacking & versions.keys()):
+        lacking = versions.keys() - versions_of(function).keys()
+        for domain in sorted(lacking & used_domains([function])) if lacking else ():
             function.opset_import.add(domain=domain, version=versions[domain])
             imported = opset_name(domain, versions[domain])
             notes.append(f"added the missing import of {imported} to the function {function.name}")

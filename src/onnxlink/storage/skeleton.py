@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
-from onnx import GraphProto, ModelProto, TensorProto
+from google.protobuf.message import EncodeError
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from onnxlink._errors import InvalidModelError
-from onnxlink.graph.walk import tensors
+from onnxlink.graph.walk import node_tensors, tensors
 from onnxlink.storage import damage, diagnose
 from onnxlink.storage.encoding import TENSOR_HOLDERS, copy_without
 from onnxlink.storage.files import SourceFile
 from onnxlink.storage.weights import (
     LARGE,
+    STUB_PREFIX,
     MemoryWeight,
     Weight,
     external_entries,
+    held_size,
     is_external,
     make_stub,
     nominal_size,
     stub_key,
 )
+
+_CHEAP_TO_COPY = 2**19  # bytes
+_STUB_MARK = STUB_PREFIX.encode()
 
 
 @dataclass
@@ -34,12 +42,20 @@ class Skeleton:
     had_external_data: bool = False
 
     @classmethod
-    def borrowing(cls, source: ModelProto | GraphProto) -> Skeleton:
-        """Copy the structure of `source` and leave its large tensors where they are."""
+    def borrowing(
+        cls, source: ModelProto | GraphProto, *, may_copy_weights: bool = False
+    ) -> Skeleton:
+        """Copy the structure of `source` and leave its large tensors where they are.
+
+        With `may_copy_weights`, a model that has hardly any is copied whole.
+        """
         skeleton = cls()
-        is_model = isinstance(source, ModelProto)
+        target = skeleton.proto if isinstance(source, ModelProto) else skeleton.proto.graph
         try:
-            skeleton._copy_structure(source, skeleton.proto if is_model else skeleton.proto.graph)
+            if may_copy_weights and _is_light(source):
+                target.CopyFrom(source)  # type: ignore[arg-type]
+            else:
+                skeleton._copy_structure(source, target)
         except RecursionError:
             raise InvalidModelError(diagnose.TOO_DEEP) from None
         damage.admit(skeleton.proto)
@@ -62,8 +78,7 @@ class Skeleton:
     def stubs(self, within: object = None) -> list[tuple[TensorProto, Weight]]:
         if not self.weights:
             return []
-        found = tensors(self.proto if within is None else within)
-        return [(t, weight) for t in found if (weight := self.weight_of(t)) is not None]
+        return list(self._stubs_in(self.proto if within is None else within))
 
     def loaded(self, tensor: TensorProto) -> TensorProto | None:
         """`tensor` with its values, unless those are in a file that was never loaded."""
@@ -87,9 +102,20 @@ class Skeleton:
 
     def into_proto(self) -> ModelProto:
         """Copy the weights in, each once. That uses the skeleton up."""
-        for stub, weight in self.stubs():
+        for stub, weight in self._all_stubs():
             weight.restore(stub)
         return self.proto
+
+    def _all_stubs(self) -> list[tuple[TensorProto, Weight]]:
+        """As `stubs`, but it stops at the last one, which is seldom among the nodes."""
+        try:
+            most = self.proto.SerializeToString().count(_STUB_MARK) if self.weights else 0
+        except (EncodeError, ValueError):  # over 2 GB
+            return self.stubs()
+        return list(islice(self._stubs_in(self.proto), most))
+
+    def _stubs_in(self, message: object) -> Iterator[tuple[TensorProto, Weight]]:
+        return ((t, weight) for t in tensors(message) if (weight := self.weight_of(t)) is not None)
 
     def _copy_structure(self, source: Any, target: Any) -> None:
         if not any(map(_needs_stub, tensors(source))):
@@ -102,11 +128,30 @@ class Skeleton:
             for name in holders:
                 inner, copy = getattr(source, name), getattr(target, name)
                 if hasattr(inner, "add"):
-                    for item in inner:
-                        self._copy_structure(item, copy.add())
+                    self._copy_items(inner, copy)
                 elif source.HasField(name):
                     copy.SetInParent()
                     self._copy_structure(inner, copy)
+
+    def _copy_items(self, items: Any, copies: Any) -> None:
+        """All at once if none needs a stub, as is usual for the nodes of a graph."""
+        are_nodes = items and isinstance(items[0], NodeProto)
+        if are_nodes and not any(map(_needs_stub, node_tensors(items))):
+            copies.MergeFrom(items)
+            return
+        for item in items:
+            self._copy_structure(item, copies.add())
+
+
+def _is_light(source: ModelProto | GraphProto) -> bool:
+    """Whether its large tensors take less time to copy than to replace by stubs and put back."""
+    size, large = 0, []
+    for tensor in filter(_needs_stub, tensors(source)):
+        size += nominal_size(tensor)
+        if size > _CHEAP_TO_COPY or is_external(tensor) or tensor.data_type == TensorProto.STRING:
+            return False
+        large.append(tensor)
+    return all(held_size(tensor) == nominal_size(tensor) for tensor in large)
 
 
 def _needs_stub(tensor: TensorProto) -> bool:

@@ -46,7 +46,7 @@ _FIELD_DTYPES = {
     "int64_data": np.int64,
     "uint64_data": np.uint64,
 }
-_STUB_PREFIX = "#onnxlink-"
+STUB_PREFIX = "#onnxlink-"
 
 
 @cache
@@ -84,7 +84,7 @@ def external_entries(tensor: TensorProto) -> dict[str, str]:
 def stub_key(tensor: TensorProto) -> str | None:
     if is_external(tensor) and tensor.external_data:
         location = tensor.external_data[0].value
-        if isinstance(location, str) and location.startswith(_STUB_PREFIX):
+        if isinstance(location, str) and location.startswith(STUB_PREFIX):
             return location
     return None
 
@@ -92,7 +92,7 @@ def stub_key(tensor: TensorProto) -> str | None:
 def make_stub(stub: TensorProto, like: TensorProto) -> str:
     """Fill the empty `stub` to stand for `like`. Returns a key that no other model has."""
     # Random, since models are pickled from one process to another and a fork copies a counter.
-    key = f"{_STUB_PREFIX}{secrets.randbits(96)}"
+    key = f"{STUB_PREFIX}{secrets.randbits(96)}"
     copy_without(like, stub, (*VALUE_FIELDS, *PLACEMENT_FIELDS))
     stub.data_location = TensorProto.EXTERNAL
     stub.external_data.add(key="location", value=key)

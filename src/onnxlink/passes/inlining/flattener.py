@@ -65,7 +65,7 @@ class Flattener:
         has_calls = any(callee in self._chosen for callee in self._calls.callees[id_])
         if not (has_calls or table.has_references or table.has_subgraphs or function.value_info):
             return Callee.as_written(function, table, label)
-        body = Body.bind(function, call)
+        body = Body.bind(function, call, has_references=table.has_references or table.has_subgraphs)
         if has_calls or subgraphs(call):
             labels = Labels(body.graph, GraphProto(input=[{"name": n} for n in body.inputs]))
             with_stack_room(lambda: self.flatten(body.graph, labels))
