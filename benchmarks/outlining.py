@@ -9,11 +9,11 @@ from onnx import helper, numpy_helper
 
 import onnxlink
 
-LAYERS, NODES_IN_A_LAYER = 1000, 100
+LAYERS, NODES_IN_A_LAYER = 100, 100
 
 
 def scoped_layers(scale):
-    """100,000 nodes in equal layers, named as TorchScript does, each with a weight."""
+    """10,000 nodes in equal layers, named as TorchScript does, each with a weight."""
     nodes, weights, last = [], [], "x"
     for layer in range(int(LAYERS * scale)):
         folder = f"/net/layers.{layer}/"
@@ -34,7 +34,7 @@ def outline(scale):
 
 
 if __name__ == "__main__":
-    for scale in map(float, sys.argv[1:] or ["0.1", "1"]):
+    for scale in map(float, sys.argv[1:] or ["1", "10"]):
         work = outline(scale)
         start = time.process_time()
         result = work()

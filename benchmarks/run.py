@@ -24,7 +24,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).parent
-PATIENCE = 45  # seconds for one figure; onnxlink gets three times that above scale 1
+PATIENCE = 45  # seconds for one figure
 BASELINE = os.environ.get("ONNXLINK_BASELINE")
 
 # Job: its title, and the peers.
@@ -41,9 +41,10 @@ JOBS = {
     "convert-down": ("convert 100,000 nodes from opset 18 to 12", ["baseline", "onnx"]),
     "split-nodes": ("split a 20,000-node graph into four", []),
     "parts": ("link 100 parts", []),
-    "outline": ("outline 100,000 nodes in 1,000 layers", []),
+    "outline": ("outline 10,000 nodes in 100 layers", []),
     "minilm": ("run the MiniLM pipeline ten times on 4 texts", ["parts"]),
 }
+ONLY_AT_SCALE_1 = ("convert-up", "convert-down")
 # These have one size. The two sides differ by little, so they take turns in one process.
 PAIRS = {
     "inline-bert": ("inline bert_functions.onnx", "onnx"),
@@ -76,19 +77,19 @@ class Figure:
         return f"{self.seconds:.3g} s" + (f", {self.megabytes:,.0f} MB" if self.megabytes else "")
 
 
-def measure(command, folder=HERE, *, timed_inside=False, patience=PATIENCE, env=None):
+def measure(command, folder=HERE, *, timed_inside=False, env=None):
     start = time.perf_counter()
     with subprocess.Popen(
         command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as child:
-        watchdog = threading.Timer(patience, child.kill)
+        watchdog = threading.Timer(PATIENCE, child.kill)
         watchdog.start()
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - start
         watchdog.cancel()
     if status:
-        return Figure(failure=f"over {patience} s" if seconds >= patience else "fails")
+        return Figure(failure=f"over {PATIENCE} s" if seconds >= PATIENCE else "fails")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     return Figure(float(output) if timed_inside else seconds, peak)
 
@@ -106,9 +107,8 @@ def alone(job, tool, scale):
     env = None
     if tool == "baseline":
         tool, env = "onnxlink", os.environ | {"PYTHONPATH": os.path.abspath(BASELINE)}
-    patience = PATIENCE * (3 if scale > 1 and tool == "onnxlink" else 1)
     command = [sys.executable, "jobs.py", job, tool, str(scale)]
-    return measure(command, timed_inside=True, patience=patience, env=env)
+    return measure(command, timed_inside=True, env=env)
 
 
 def in_memory(job, scale):
@@ -231,7 +231,7 @@ def main():
         if job in PAIRS:
             ran.append(in_turns(job, *PAIRS[job]))
         elif job != "convert-file":
-            for scale in arguments.scale or (1, 10):
+            for scale in [1] if job in ONLY_AT_SCALE_1 else arguments.scale or (1, 10):
                 ran.append(special[job](scale) if job in special else in_memory(job, scale))
         elif arguments.export:
             ran.append(converting(arguments.export.resolve()))
