@@ -20,7 +20,7 @@ _Columns, _Ends = VIEWS["Columns"], VIEWS["Ends"]
 # Put between nodes, these mark where one node's entries end in a column. None reaches a result.
 _TEXT_END = "\0" + secrets.token_urlsafe(6)
 _ROW_END, NAME_END = b"\xfe", b"\xff"  # bytes that UTF-8 never has
-_ONLY_MARKS = bytes(254) + _ROW_END + NAME_END
+ONLY_MARKS = bytes(254) + _ROW_END + NAME_END  # translates names to what their lengths say
 _FIELD_ENDS = {f: _Ends(**{f: [_ROW_END]}).SerializeToString() for f in ("input", "output", "name")}
 _MOST_SOUGHT = 16  # to look for more names takes longer than to visit every node
 
@@ -152,11 +152,6 @@ def _positions(cells: list[bytes]) -> Iterator[int]:
 def _require_text(has_no_stray_mark: bool) -> None:
     if not has_no_stray_mark:
         raise InvalidModelError("The name of a value is not valid UTF-8.")
-
-
-def shape_key(packed: bytes) -> bytes:
-    """Equal for packed names of equal lengths."""
-    return packed.translate(_ONLY_MARKS)
 
 
 def _per_node(field: str, cells: list[bytes]) -> list[bytes]:

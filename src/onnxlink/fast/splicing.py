@@ -8,7 +8,7 @@ from typing import Protocol
 from onnx import GraphProto, NodeProto
 
 from onnxlink._errors import InvalidModelError, LinkError
-from onnxlink.fast.columns import NAME_END, NodeTable, graph_of, shape_key
+from onnxlink.fast.columns import NAME_END, ONLY_MARKS, NodeTable, graph_of
 from onnxlink.fast.stamps import Stamp, Template
 
 _MOST_BYTES = 2**31 - 1  # of a protobuf message
@@ -69,7 +69,7 @@ class Splicer:
                 kept = []
             label = claim_label(name or plan.default_label)
             names = label.encode() + NAME_END + inputs + outputs
-            key = len(inputs), shape_key(names)
+            key = len(inputs), names.translate(ONLY_MARKS)
             if (stamp := stamps.get(key)) is not None:
                 chunk = stamp(names.split(NAME_END))
             else:

@@ -65,7 +65,7 @@ class CallGraph:
         self.root_tables = [NodeTable(graph) for graph in root_graphs(model)]
         self.root_uses: Counter[FunctionId] = Counter()
         for graph, table in zip(root_graphs(model), self.root_tables, strict=True):
-            self.root_uses += count_operators(graph, table)
+            self.root_uses.update(count_operators(graph, table))
         self.callees = {
             i: [c for c in uses if c in self.functions] for i, uses in self.uses.items()
         }
@@ -95,6 +95,8 @@ class CallGraph:
         return set(self.root_uses).union(*self.uses.values()) - self.functions.keys()
 
     def _sorted(self) -> list[FunctionId]:
+        if not any(self.callees.values()):
+            return list(self.callees)
         try:
             return list(TopologicalSorter(self.callees).static_order())
         except CycleError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from onnx import (
@@ -78,7 +78,12 @@ def dimensions(type_: TypeProto) -> list[Dimension]:
 
 def shape_of(type_: TypeProto) -> Shape | None:
     """The shape of the tensors in `type_`, or None if their rank is not known."""
-    tensor = tensor_part(type_)
+    return _shape_in(type_.SerializeToString())
+
+
+@lru_cache(maxsize=1024)  # a model has few distinct types, and each size is slow to read
+def _shape_in(serialized: bytes) -> Shape | None:
+    tensor = tensor_part(TypeProto.FromString(serialized))
     if tensor is None or not tensor.HasField("shape"):
         return None
     return tuple(map(size_of, tensor.shape.dim[:]))

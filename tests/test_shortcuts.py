@@ -1,0 +1,75 @@
+"""Each route that skips work gives what the plain route gives."""
+
+import onnx
+import pytest
+from support import ROOT, dense, parse
+
+from onnxlink import version_converter
+from onnxlink.compat.prefix import Prefix, prefix_everything
+from onnxlink.fast import nodes_mentioning
+from onnxlink.opsets.converter import Converter
+from onnxlink.opsets.traversal import Traversal
+from onnxlink.storage.skeleton import Skeleton
+
+
+def exported(name):
+    return onnx.load(ROOT / "examples" / "models" / f"{name}.onnx")
+
+
+def odd_names():
+    """Unnamed nodes, omitted arguments, and a value that nothing defines."""
+    return parse(
+        "g (float[3] x) => (float[3] y, float[3] x) <float[3] w = {1, 2, 3}, float[3] c> {"
+        ' [first] c = Clip(x, "", outside) d, "" = Dropout(c) [last] y = Add(d, w) }'
+    )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [odd_names, lambda: exported("t5_encoder"), lambda: parse("g (float x) => (float x) {}")],
+)
+def test_a_prefix_by_columns_equals_one_by_nodes(make):
+    skeleton, wanted = Skeleton(make()), make()
+    prefix_everything(skeleton, "é/")
+    Prefix("é/").apply_to_model(wanted)
+    assert skeleton.proto == wanted
+
+
+def test_a_name_is_found_inside_subgraphs_but_not_inside_other_names():
+    graph = parse(
+        "g (float x, bool c) => (float y) { xx = Neg(x) other = Neg(xx) y = If(c) <"
+        "then_branch = a () => (float r) { r = Abs(x) },"
+        "else_branch = b () => (float s) { s = Abs(other) }> }"
+    ).graph
+    assert [node.output[0] for node in nodes_mentioning(graph, ["x"])] == ["xx", "y"]
+
+
+@pytest.mark.parametrize(("name", "opset"), [("t5_decoder", 21), ("vit_dynamo", 13)])
+def test_skipping_operators_does_not_change_a_conversion(name, opset, monkeypatch):
+    quick = version_converter.convert_version(exported(name), opset)
+    monkeypatch.setattr(Converter, "candidates", Traversal.candidates)
+    assert quick == version_converter.convert_version(exported(name), opset)
+
+
+@pytest.mark.parametrize(("width", "stubs"), [(32, 0), (512, 1)])
+def test_only_a_light_model_is_copied_whole(width, stubs):
+    model = dense(0, width=width)
+    skeleton = Skeleton.borrowing(model, may_copy_weights=True)
+    assert len(skeleton.stubs()) == stubs
+    assert skeleton.into_proto() == model
+
+
+def test_stubs_among_the_nodes_are_all_filled():
+    model = dense(0)
+    [weight] = model.graph.initializer
+    for name in ("one", "two"):
+        model.graph.node.append(onnx.helper.make_node("Constant", [], [name], value=weight))
+    skeleton = Skeleton.borrowing(model)
+    assert len(skeleton.stubs()) == 3
+    assert skeleton.into_proto() == model
+
+
+def test_a_light_model_with_a_damaged_weight_keeps_its_stub():
+    model = dense(0)
+    model.graph.initializer[0].raw_data = b"short"
+    assert len(Skeleton.borrowing(model, may_copy_weights=True).stubs()) == 1
