@@ -5,8 +5,8 @@ from __future__ import annotations
 import secrets
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import accumulate, repeat
-from operator import eq, ge
+from itertools import accumulate, compress, count, repeat
+from operator import contains, eq, ge
 from typing import Any
 
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -173,8 +173,10 @@ def nodes_mentioning(graph: GraphProto, names: Collection[str]) -> list[NodeProt
     rows = VIEWS["GraphRows"].FromString(graph.SerializeToString()).node[:]
     # A name is written after its length. Its tag, the first byte, depends on the field.
     written = [_Ends(input=[name.encode()]).SerializeToString()[1:] for name in names]
-    positions = {at for text in written for at, row in enumerate(rows) if text in row}
-    return [graph.node[at] for at in sorted(positions)]
+    positions = {
+        at for text in written for at in compress(count(), map(contains, rows, repeat(text)))
+    }
+    return list(map(graph.node.__getitem__, sorted(positions)))
 
 
 def graph_of(rows: Iterable[bytes]) -> bytes:

@@ -46,7 +46,10 @@ class Labels(Names):
 
     def claim(self, wanted: str) -> str:
         if "/" not in wanted:
-            return self.fresh(wanted)
+            if wanted in self.taken:
+                return self.fresh(wanted)
+            self.taken.add(wanted)  # as `fresh` would, but this runs for every call in a model
+            return wanted
         # A label inside another label's folder could meet the names that go there.
         if any(f in self.taken and f not in self._in_use for f in _folders(wanted)):
             return self.fresh(wanted.replace("/", "_"))

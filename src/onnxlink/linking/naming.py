@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 
 from onnx import NodeProto
 
@@ -41,23 +42,25 @@ class KeptNaming(Naming):
     """Names stay as they are, as in onnx.compose, unless they clash."""
 
     def __init__(self, interface: Collection[str], parts: Sequence[WiredPart]) -> None:
-        self._censuses = {part.name: Census(part.graph) for part in parts}
-        self._all = {name: set(census.value_names()) for name, census in self._censuses.items()}
-        self._top = {name: set(c.top_value_names()) for name, c in self._censuses.items()}
-        self._node_names = {name: census.node_names() for name, census in self._censuses.items()}
+        censuses = {part.name: Census(part.graph) for part in parts}
+        self._top = {name: set(c.top_value_names()) for name, c in censuses.items()}
+        nested = {name: c for name, c in censuses.items() if c.has_subgraphs}
+        self._nested = {name: set(census.value_names()) for name, census in nested.items()}
+        self._node_names = {name: census.node_names() for name, census in censuses.items()}
         self._claimed = set(interface)
         self._any_top = self._claimed.union(*self._top.values())
         self._nodes_seen: set[str] = set()
-        self.values = Names(self._any_top.union(*self._all.values()))
-        self.nodes = Names(name for names in self._node_names.values() for name in names)
+        self.values = Names(self._any_top)
+        self.values.taken.update(*self._nested.values())
+        self.nodes = Names(chain.from_iterable(self._node_names.values()))
 
     def apply(self, part: WiredPart, bound: Mapping[str, str]) -> dict[str, str]:
         top = self._top[part.name]
         free = top - bound.keys()
         clashing = free & self._claimed
-        if self._censuses[part.name].has_subgraphs:
+        if part.name in self._nested:
             unchanged = free | {name for name, new in bound.items() if name == new}
-            clashing |= (self._all[part.name] - unchanged) & self._any_top
+            clashing |= (self._nested[part.name] - unchanged) & self._any_top
         own = {name: self.values.fresh(name) for name in sorted(clashing - {""})}
         self._claimed |= free
         new = {name: new for name, new in (own | dict(bound)).items() if name != new}
