@@ -1,8 +1,9 @@
 """Each route that skips work gives what the plain route gives."""
 
+import numpy as np
 import onnx
 import pytest
-from support import ROOT, dense, parse
+from support import ROOT, dense, parse, run
 
 from onnxlink import version_converter
 from onnxlink.compat.prefix import Prefix, prefix_everything
@@ -73,3 +74,13 @@ def test_a_light_model_with_a_damaged_weight_keeps_its_stub():
     model = dense(0)
     model.graph.initializer[0].raw_data = b"short"
     assert len(Skeleton.borrowing(model, may_copy_weights=True).stubs()) == 1
+
+
+def test_stale_sizes_are_cleared_though_no_node_is_added():
+    model = parse(
+        "g (float[N, 4] x) => (int64[2] s) <float[1, 1] m> {"
+        " m = ReduceMean<axes = [1]>(x) s = Shape(m) }",
+        opset=17,
+    )
+    result = version_converter.convert_version(model, 21)
+    assert run(result, {"x": np.ones((2, 4), np.float32)})["s"].tolist() == [2, 1]

@@ -54,9 +54,6 @@ class Converter(Traversal):
         super().__init__(skeleton, calls, targets, calls.reaching(concerned))
         self.expander = Expander(self._rewrite_schema_body, self._convert_replacement)
         self.rewritten: Counter[str] = Counter()
-        self.has_new_operators = (
-            False  # as against nodes that only take their arguments another way
-        )
         self._ready: set[Hashable] = set()  # replacements that fit the targets as they are
 
     @property
@@ -119,7 +116,6 @@ class Converter(Traversal):
             return None if inner is None else [inner]
         if not place.is_replacement:
             self.rewritten[op_type] += 1
-            self.has_new_operators |= len(nodes) != 1 or nodes[0].op_type != op_type
         return nodes
 
     def _follow(

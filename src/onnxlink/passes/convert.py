@@ -34,7 +34,7 @@ def run_converter(
     before = operator_versions(context.skeleton, context.calls) | converter.sources
     converter.run()
     report = Report()
-    if converter.has_new_operators:
+    if converter.rewritten:
         in_doubt = shape_readers(context.skeleton) > shape_readers_in(context.calls)
         report.add(loosen(context.skeleton, in_doubt=in_doubt))
     for domain in asked:
