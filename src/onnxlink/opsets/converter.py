@@ -63,7 +63,7 @@ class Converter(Traversal):
     def run(self) -> None:
         model = self.context.skeleton.proto
         super().run()
-        self._import_targets(model, used_domains(root_graphs(model)))
+        self._import_targets(model, root_graphs(model))
         if self.rewritten or self.expander.has_added_constants:
             raise_ir_version(model, FIRST_IR_WITH_CONSTANT_INITIALIZERS)
         elif self._moves:
@@ -78,7 +78,7 @@ class Converter(Traversal):
         self, function: FunctionProto, site: Surroundings, *, may_rewrite: bool
     ) -> FunctionProto:
         result = self.rewritten_body(function, site, self.targets, may_rewrite=may_rewrite)
-        self._import_targets(result, used_domains([result]))
+        self._import_targets(result, [result])
         return result
 
     def candidates(self, place: Place) -> Iterable[int]:
@@ -201,9 +201,13 @@ class Converter(Traversal):
         domains = {use[0] for use in calls.uses[id_] if use not in calls.functions}
         return any(map(schemas.newest_version, moved)) or not moved.isdisjoint(domains)
 
-    def _import_targets(self, importer: ModelProto | FunctionProto, used: set[str]) -> None:
+    def _import_targets(
+        self, importer: ModelProto | FunctionProto, holders: Iterable[GraphProto | FunctionProto]
+    ) -> None:
         versions = {d: self.targets.get(d, v) for d, v in versions_of(importer).items()}
-        gained = {d: v for d, v in self.targets.items() if d in used and d not in versions}
+        lacking = {d: v for d, v in self.targets.items() if d not in versions}
+        used = used_domains(holders) if lacking else ()
+        gained = {d: v for d, v in lacking.items() if d in used}
         set_versions(importer, versions | gained)
 
 
