@@ -39,8 +39,11 @@ class Labels(Names):
     """
 
     def __init__(self, *owners: GraphProto | FunctionProto) -> None:
-        names = [n for c in map(Census, owners) for n in c.value_names() + c.node_names()]
-        parents = {name.rpartition("/")[0] for name in names if "/" in name}
+        parents: set[str] = set()
+        for census in map(Census, owners):
+            names = census.value_names() + census.node_names()
+            if "/" in "".join(names):
+                parents.update(name.rpartition("/")[0] for name in names if "/" in name)
         self._in_use = parents.union(*map(_folders, parents))
         super().__init__(self._in_use)
 

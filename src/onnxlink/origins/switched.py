@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from onnxlink.graph.walk import by_name
 from onnxlink.linking.wires import WiredPart
@@ -40,7 +41,11 @@ class Switched(Origin):
         return nothing | self.artifacts[branch.name].replay(runner, branch.name, given)
 
     def readers(self, name: str) -> list[tuple[Artifact, str]]:
-        return readers_among(self.branches, self.artifacts, name)
+        return self._readers.get(name, [])
+
+    @cached_property
+    def _readers(self) -> dict[str, list[tuple[Artifact, str]]]:
+        return readers_among(self.branches, self.artifacts)
 
     def culprit(self, result: Artifact, runner: Runner, feeds: Values, output: str) -> str:
         return f"the branch {self._taken(feeds).name!r}"

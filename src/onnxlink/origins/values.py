@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto, helper, numpy_helper
 
-from onnxlink.linking.wires import End, Feed, WiredPart
+from onnxlink.linking.wires import Feed, WiredPart
 from onnxlink.origins.artifact import Artifact, Runner, Values
 
 
@@ -33,15 +33,15 @@ def cast(runner: Runner, value: Any, feed: Feed) -> Any:
 
 
 def readers_among(
-    parts: Sequence[WiredPart], artifacts: Mapping[str, Artifact], name: str
-) -> list[tuple[Artifact, str]]:
-    """The parts' inputs that the result's input `name` feeds."""
-    return [
-        (artifacts[part.name], own)
-        for part in parts
-        for own, feed in part.feeds.items()
-        if feed.source == End(None, name)
-    ]
+    parts: Sequence[WiredPart], artifacts: Mapping[str, Artifact]
+) -> dict[str, list[tuple[Artifact, str]]]:
+    """The parts' inputs that each input of the result feeds."""
+    readers: dict[str, list[tuple[Artifact, str]]] = {}
+    for part in parts:
+        for own, feed in part.feeds.items():
+            if feed.source.part is None:
+                readers.setdefault(feed.source.name, []).append((artifacts[part.name], own))
+    return readers
 
 
 def size_in_bytes(value: Any) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from onnx import TypeProto
@@ -35,7 +36,11 @@ class Wired(Origin):
         return {name: cast(runner, values[f.source], f) for name, f in self.outputs.items()}
 
     def readers(self, name: str) -> list[tuple[Artifact, str]]:
-        return readers_among(self.parts, self.artifacts, name)
+        return self._readers.get(name, [])
+
+    @cached_property
+    def _readers(self) -> dict[str, list[tuple[Artifact, str]]]:
+        return readers_among(self.parts, self.artifacts)
 
     def culprit(self, result: Artifact, runner: Runner, feeds: Values, output: str) -> str:
         return f"the part {self.outputs[output].source.part!r}"

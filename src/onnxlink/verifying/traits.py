@@ -52,7 +52,9 @@ _BY_NAME = {
 }
 _QUANTIZING = ("Quantize", "DynamicQuantize", "QLinear", "QGemm", "QAttention", "QOrdered")
 _DECODING = ("Dequantize", "MatMulNBits", "MatMulInteger", "ConvInteger", "GatherBlockQuantized")
-_known: WeakKeyDictionary[Artifact, dict[frozenset[str], Mapping[str, Trait]]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Artifact, dict[frozenset[str] | None, Mapping[str, Trait]]] = (
+    WeakKeyDictionary()
+)
 
 
 def precision_of(traits: Trait) -> compare.Precision:
@@ -70,12 +72,12 @@ def joined(traits: Iterable[Trait]) -> Trait:
 
 def traits_in(model: Artifact, varying: Collection[str] | None = None) -> Mapping[str, Trait]:
     """The traits of the values of the main graph. `varying` names inputs; by default, all."""
-    names = frozenset(v.name for v in model.graph.input if varying is None or v.name in varying)
+    names = None if varying is None else frozenset(varying)
     known = _known.setdefault(model, {})
     if names not in known:
         facts = Context.of(flat(model)).main_facts()
-        inputs = [Trait.VARIES if value.name in names else NONE for value in facts.graph.input]
-        known[names] = _spread(facts, {}, inputs)
+        vary = [names is None or value.name in names for value in facts.graph.input]
+        known[names] = _spread(facts, {}, [Trait.VARIES if each else NONE for each in vary])
     return known[names]
 
 
