@@ -183,3 +183,11 @@ def test_a_part_that_shares_all_its_inputs_starts_a_side_branch():
     add = parse("add (float[N] y, float[N] z) => (float[N] sum) { sum = Add(y, z) }")
     linked = chain(unary("Neg"), unary("Exp", "x", "z"), add, share="x")
     assert_close(run(linked, x=X), {"sum": np.exp(X) - X})
+
+
+def test_an_earlier_namesake_of_another_type_is_passed_over():
+    a = parse("a (float[N] x) => (float[N] h, int64[1] k) { h = Relu(x)  k = Shape(x) }")
+    c = parse("c (float[N] g, float[N] k) => (float[N] y) { y = Add(g, k) }")
+    linked = chain(a, unary("Neg", "h", "g"), c)
+    assert_close(run(linked, x=X, k=X)["y"], X - X.clip(0))
+    assert "c.k does not take a.k" in str(linked.report)

@@ -47,6 +47,12 @@ class Joints:
             return {}
         free = {n: value for n, value in feedable_inputs(skeleton.proto).items() if n not in bound}
         found = {name: Feed(self._latest[name]) for name in free if name in self._latest}
+        for name, feed in list(found.items()):
+            is_skip = feed.source.part != previous.name and name not in casts
+            offered = self._wiring.type_of(feed) if is_skip else None
+            if offered is not None and types.kind_conflict(offered, free[name].type):
+                self._notes.append(f"{part}.{name} does not take {feed.source}, of another type")
+                del found[name]
         if any(feed.source.part == previous.name for feed in found.values()):
             return found
 
