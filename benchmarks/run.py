@@ -171,6 +171,12 @@ def one_file(megabytes):
         yield folder
 
 
+def after_start_up(title, scale, folder, peer, *arguments):
+    command = [sys.executable, HERE / "parting.py", *arguments]
+    ours, theirs = map(float, subprocess.check_output(command, cwd=folder).split())
+    return row(f"{title}, taking turns after start-up", scale, Figure(ours), {peer: Figure(theirs)})
+
+
 def splitting(scale, megabytes=2048):
     """Start-up is the same command on a 16 MB file."""
     split = [sys.executable, "-m", "onnxlink", "split", "a.onnx", "--stages", "4", "-o", "out"]
@@ -178,6 +184,7 @@ def splitting(scale, megabytes=2048):
         start_up = best_of(5, split, small)
         ours = best_of(3, split, large)
         cat = best_of(3, ["sh", "-c", "cat a.* > out"], large)
+        after_start_up("split a 2 GB file into four", scale, large, "cat", "split")
     if ours.seconds is not None:
         ours = Figure(ours.seconds - start_up.seconds, ours.megabytes)
     title = f"split a 2 GB file into four, less {start_up.seconds:.2g} s of start-up"
@@ -192,6 +199,7 @@ def extracting(scale, megabytes=512):
             best_of(count, [sys.executable, "-c", EXTRACT.format(tool, middle)], folder)
             for tool, count in (("onnxlink", 5), ("onnx", 2))
         )
+        after_start_up("extract half of a 512 MB file", scale, folder, "onnx", "extract", middle)
     return row("extract half of a 512 MB file, whole process", scale, ours, {"onnx": peer})
 
 
