@@ -7,7 +7,8 @@ from unittest import mock
 from onnx import FunctionProto, GraphProto, NodeProto
 
 from onnxlink.fast import Census, NodeTable
-from onnxlink.passes.inlining import callee, flattener
+from onnxlink.graph.binding import name_nodes
+from onnxlink.passes.inlining import callee, flattener, nesting
 
 
 class PlainSplicer:
@@ -35,18 +36,20 @@ class PlainSplicer:
 
 
 class PlainTemplate:
-    def __init__(self, formals, place, table, node_names):
-        self.place = place
+    def __init__(self, body):
+        name_nodes(body.graph)
+        self.body = body
 
     def write(self, label, arguments):
-        return self.place(label, arguments).SerializeToString()
+        return self.body.place(label, arguments).SerializeToString()
 
 
 @contextmanager
 def in_place_of_the_fast_routes():
     with (
         mock.patch.object(flattener, "Splicer", PlainSplicer),
-        mock.patch.object(callee, "Template", PlainTemplate),
+        mock.patch.object(callee, "template_of", PlainTemplate),
+        mock.patch.object(nesting.Nesting, "body_of", return_value=None),
     ):
         yield
 

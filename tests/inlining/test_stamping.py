@@ -2,9 +2,10 @@
 
 import onnx
 import pytest
-from support import function, parse
+from generated import twins
+from support import ROOT, function, parse
 
-from onnxlink.fast import NodeTable
+from onnxlink import inliner
 from onnxlink.graph.binding import Body
 from onnxlink.passes.inlining.callee import template_of
 
@@ -23,17 +24,17 @@ NAMES = [
 
 
 def body_of(proto):
-    return lambda: Body.bind(proto, onnx.NodeProto())
+    return Body.bind(proto, onnx.NodeProto())
 
 
 @pytest.mark.parametrize("names", NAMES, ids=range(len(NAMES)))
 @pytest.mark.parametrize("body", BODIES)
 def test_routes_agree(body, names):
     [proto] = parse(f"g () => () {{ }}{function(BODIES[body])}").functions
-    template = template_of(["a", "b", "r"], body_of(proto), NodeTable(proto))
-    plain = template_of(["a", "b", "r"], body_of(proto), None)
+    template = template_of(body_of(proto))
+    plain = twins.PlainTemplate(body_of(proto))
     results = [each.write(names[0], names[1:]) for each in [plain, *[template] * 4]]
-    assert (len(plain.stamps), len(template.stamps)) == (0, 1)
+    assert len(template.stamps) == 1
     graphs = [onnx.GraphProto.FromString(result) for result in results]
     assert all(graph == graphs[0] for graph in graphs)
     assert len(graphs[0].node) == len(proto.node)
@@ -43,8 +44,51 @@ def test_a_stamp_tells_hundreds_of_arguments_apart():
     formals = [f"a{index}" for index in range(300)]
     proto = onnx.FunctionProto(input=formals, output=["r"])
     proto.node.add(op_type="Sum", input=formals, output=["r"])
-    template = template_of([*formals, "r"], body_of(proto), NodeTable(proto))
+    template = template_of(body_of(proto))
     actuals = [f"{index:03}" for index in range(300)]
     results = [template.write("c", [*actuals, "y"]) for _ in range(3)]
     assert template.stamps
     assert onnx.GraphProto.FromString(results[-1]).node[0].input == actuals
+
+
+INNER = "G (a, b) => (r) { t = Clip(a, , b) [n] u = Neg(t) [n] r = Add(u, outside) }"
+NESTED = {
+    "unnamed": "t = local.G(a, b) u = local.G(t, ) Neg = Neg(u) r = Neg(Neg)",
+    "clashing labels": '[t] "t/u" = local.G(a, b) [t] u = local.G("t/u", a) [t] r = Neg(u)',
+    "labels in folders": '["m/x"] t = local.G(a, b) ["m/x/n"] u = local.G(t, b) [m] r = local.G(u, b)',
+    "swapped": "t = local.G(b, a) r = local.G(t, t)",
+    "an omitted input": "t = local.G(a) r = local.G(t, b)",
+    "an unused output": '"" = local.G(a, b) r = local.G(a, b)',
+    "a returned input": "t = local.Same(a) r = local.G(t, b)",
+    "an empty callee": "t = local.Empty() r = local.G(a, b)",
+}
+
+
+def both_ways(model):
+    quick = inliner.inline_local_functions(model)
+    with twins.in_place_of_the_fast_routes():
+        return quick, inliner.inline_local_functions(model)
+
+
+@pytest.mark.parametrize("body", NESTED)
+def test_nested_bodies_agree_with_the_plain_route(body):
+    texts = [
+        f"F (a, b) => (r) {{ {NESTED[body]} }}",
+        INNER,
+        "Same (a) => (a) {}",
+        "Empty () => (r) {}",
+    ]
+    calls = (
+        "p = local.F(x, x) q = local.F(p, ) r = local.F(p, q) s = local.F(r, p) y = local.F(s, x)"
+    )
+    quick, plain = both_ways(
+        parse(f"g (float x) => (float y) {{ {calls} }}" + "".join(map(function, texts)))
+    )
+    assert quick == plain
+    assert {node.domain for node in quick.graph.node} == {""}
+
+
+@pytest.mark.parametrize("name", ["bert_functions", "jax_functions", "onnxscript_functions"])
+def test_exports_agree_with_the_plain_route(name):
+    quick, plain = both_ways(onnx.load(ROOT / "examples" / "models" / f"{name}.onnx"))
+    assert quick == plain

@@ -115,8 +115,8 @@ class Scopes:
     def _scope_of(self, node: NodeProto) -> Scope:
         notes = {entry.key: entry.value for entry in node.metadata_props[:]}
         # The last entries are the operation's own. Without them, a module's nodes share a key.
-        names, classes = (_text(notes.get(key, "")).rpartition(",")[0] for key in SCOPE_KEYS)
-        key = _text(node.name).rpartition("/")[0], names, classes
+        names, classes = (notes.get(key, "").rpartition(",")[0] for key in SCOPE_KEYS)
+        key = node.name.rpartition("/")[0], names, classes
         if key not in self._known:
             scope = self.root
             for name, class_path in _path(*key):
@@ -176,8 +176,3 @@ def _strings(unclosed: str) -> list[str]:
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return []
     return items if isinstance(items, list) and all(isinstance(i, str) for i in items) else []
-
-
-def _text(value: str | bytes) -> str:
-    """protobuf hands out bytes for a string that is not UTF-8."""
-    return value if isinstance(value, str) else value.decode(errors="replace")

@@ -26,10 +26,10 @@ def prefix_everything(skeleton: Skeleton, text: str) -> None:
     census = Census(graph)
     renames = {name: text + name for name in census.value_names() if name}
     undefined = map(str.encode, set(census.read_names()).difference(renames))
-    nodes = table.prefixed(text.encode(), {name: name for name in undefined}, table.column("name"))
+    nodes = table.sheet().prefixed(text.encode(), {name: name for name in undefined})
     graph.ClearField("node")
     rename(graph, renames)
-    graph.MergeFromString(nodes)
+    graph.MergeFromString(nodes.as_graph())
 
 
 @dataclass(frozen=True)

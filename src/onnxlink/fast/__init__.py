@@ -7,6 +7,7 @@ protobuf do the loops. Each has a plain twin in the tests. Import from the packa
 from onnxlink.fast.census import Census
 from onnxlink.fast.columns import NodeTable, nodes_as_graph, nodes_mentioning
 from onnxlink.fast.order import is_surely_sorted
+from onnxlink.fast.sheets import Sheet
 from onnxlink.fast.sizes import declared_sizes
 from onnxlink.fast.splicing import Replacer, Splicer
 from onnxlink.fast.stamps import Template
@@ -15,6 +16,7 @@ __all__ = [
     "Census",
     "NodeTable",
     "Replacer",
+    "Sheet",
     "Splicer",
     "Template",
     "declared_sizes",

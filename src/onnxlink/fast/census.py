@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import FunctionProto, GraphProto
 
-from onnxlink.fast.views import VIEWS, decoded, kind_of
+from onnxlink.fast.views import VIEWS, kind_of
 
 
 class Census:
@@ -73,11 +73,11 @@ class Census:
         column: list[str] = []
         for level in self._levels:
             column += getattr(level.node, field)[:]
-        return decoded(column)
+        return column
 
     def _declared(self, level: Any) -> list[str]:
-        names = level.node.output[:] + level.value_info.name[:]
+        names: list[str] = level.node.output[:] + level.value_info.name[:]
         if level is self._root and self._is_function:
-            return decoded(names + level.input[:] + level.output[:])
+            return [*names, *level.input[:], *level.output[:]]
         names += level.input.name[:] + level.output.name[:] + level.initializer.name[:]
-        return decoded(names + level.sparse_initializer.values.name[:])
+        return [*names, *level.sparse_initializer.values.name[:]]

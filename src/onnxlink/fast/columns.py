@@ -1,10 +1,10 @@
-"""Reading and renaming all the top-level nodes of a graph at once."""
+"""Reading all the top-level nodes of a graph at once."""
 
 from __future__ import annotations
 
 import secrets
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from itertools import accumulate, compress, count, repeat
 from operator import contains, eq, ge
 from typing import Any
@@ -12,28 +12,26 @@ from typing import Any
 from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import FunctionProto, GraphProto, NodeProto
 
-from onnxlink._errors import InvalidModelError
-from onnxlink.fast.views import VIEWS, decoded, joined, kind_of
+from onnxlink.fast.sheets import FIELD_ENDS, NAME_END, ROW_END, Sheet, graph_of
+from onnxlink.fast.views import VIEWS, kind_of
 
 _Columns, _Ends = VIEWS["Columns"], VIEWS["Ends"]
 
-# Put between nodes, these mark where one node's entries end in a column. None reaches a result.
+# Put between nodes, it marks where one node's text ends in a column. It never reaches a result.
 _TEXT_END = "\0" + secrets.token_urlsafe(6)
-_ROW_END, NAME_END = b"\xfe", b"\xff"  # bytes that UTF-8 never has
-ONLY_MARKS = bytes(254) + _ROW_END + NAME_END  # translates names to what their lengths say
-_FIELD_ENDS = {f: _Ends(**{f: [_ROW_END]}).SerializeToString() for f in ("input", "output", "name")}
+_NODE_END = FIELD_ENDS["input"] + FIELD_ENDS["output"]
 _MOST_SOUGHT = 16  # to look for more names takes longer than to visit every node
 
 
 class NodeTable:
     """The top-level nodes of a graph or function, as they were when the table was made.
 
-    Outside this package, use only its flags, `operators`, `domains`, `column` and `prefixed`.
+    Outside this package, use only its flags, `operators`, `domains`, `column` and `sheet`.
     """
 
     def __init__(self, owner: GraphProto | FunctionProto) -> None:
         self._kind = kind_of(owner)
-        self._source = owner.SerializeToString()
+        self.source = owner.SerializeToString()
         self._parsed: Any = None
         attribute = self._columns.attribute
         self.has_subgraphs = bool(attribute.HasField("g") or attribute.HasField("graphs"))
@@ -48,9 +46,7 @@ class NodeTable:
         if self._parsed is None:
             rows = self.rows()
             self.length = len(rows)
-            self._parsed = _Columns.FromString(
-                (_FIELD_ENDS["input"] + _FIELD_ENDS["output"]).join(rows)
-            )
+            self._parsed = _Columns.FromString(_NODE_END.join([*rows, b""]))
         return self._parsed
 
     def free(self) -> None:
@@ -73,11 +69,11 @@ class NodeTable:
 
     def rows(self) -> list[bytes]:
         """Each node, serialized."""
-        return self._rows_of(self._source)
+        return self._rows_of(self.source)
 
     def tails(self) -> list[bytes]:
         """Each node without its inputs, outputs, name and unknown fields."""
-        view = VIEWS[f"{self._kind}Tails"].FromString(self._source)
+        view = VIEWS[f"{self._kind}Tails"].FromString(self.source)
         view.DiscardUnknownFields()
         return self._rows_of(view.SerializeToString())
 
@@ -85,31 +81,27 @@ class NodeTable:
         """The `name`, `op_type`, `domain` or `overload` of each node."""
         cells: list[str] = getattr(self._columns, field)[:]
         if len(cells) == self.length:
-            return decoded(cells)
+            return cells
         if not cells:
             return [""] * self.length
         separator = _Columns(**{field: [_TEXT_END]}).SerializeToString()
         padded = getattr(_Columns.FromString(separator.join(self.rows())), field)[:]
-        return joined(padded).split(_TEXT_END)
+        return "".join(padded).split(_TEXT_END)
 
     def packed(self, field: str) -> list[bytes]:
         """The `input` or `output` names of each node, in UTF-8, with NAME_END after each."""
         cells = getattr(self._columns, field)[:]
-        text = NAME_END.join([*cells, b""])
-        _require_text(
-            text.count(NAME_END) == len(cells) and text.count(_ROW_END) < max(self.length, 1)
-        )
-        return text.split(_ROW_END + NAME_END)
+        return NAME_END.join([*cells, b""]).split(ROW_END + NAME_END)
 
     def producers(self) -> dict[bytes, int]:
         """The position of the node that makes each value."""
         cells = self._columns.output[:]
-        if len(cells) == 2 * self.length - 1 and cells[1::2].count(_ROW_END) == self.length - 1:
+        if len(cells) == 2 * self.length and cells[1::2].count(ROW_END) == self.length:
             found = dict(zip(cells[::2], range(self.length), strict=True))  # one output each
         else:
             found = dict(zip(cells, _positions(cells), strict=True))
         found.pop(b"", None)
-        found.pop(_ROW_END, None)
+        found.pop(ROW_END, None)
         return found
 
     def reads_ahead(self, producers: dict[bytes, int]) -> bool:
@@ -118,26 +110,10 @@ class NodeTable:
         made_at = map(producers.get, cells, repeat(-1))
         return any(map(ge, made_at, _positions(cells)))
 
-    def prefixed(self, prefix: bytes, given: dict[bytes, bytes], node_names: list[str]) -> bytes:
-        """A serialized graph of these flat nodes, with `prefix` on every name that is not given.
-
-        Empty names stay empty.
-        """
-        fixed = {**given, b"": b"", _ROW_END: _ROW_END}
-        blocks = []
-        for field in ("input", "output"):
-            cells = getattr(self._columns, field)[:]
-            prefixed = (prefix + (NAME_END + prefix).join(cells)).split(NAME_END)
-            blocks.append(_per_node(field, list(map(fixed.get, cells, prefixed))))
-            _require_text(
-                len(prefixed) == max(len(cells), 1) and len(blocks[-1]) == max(self.length, 1)
-            )
-        between = NAME_END + _ROW_END + NAME_END + prefix
-        names = (prefix + between.join(map(str.encode, node_names))).split(NAME_END)
-        if "" in node_names:
-            names[::2] = [b"" if name == prefix else name for name in names[::2]]
-        blocks.append(_per_node("name", names))
-        return graph_of(map(b"".join, zip(*blocks, self.tails(), strict=False)))
+    def sheet(self) -> Sheet:
+        """The nodes, which must be flat."""
+        columns = self._columns
+        return Sheet(columns.input[:], columns.output[:], self.column("name"), self.tails())
 
     def _rows_of(self, content: bytes) -> list[bytes]:
         rows: list[bytes] = VIEWS[f"{self._kind}Rows"].FromString(content).node[:]
@@ -146,18 +122,7 @@ class NodeTable:
 
 def _positions(cells: list[bytes]) -> Iterator[int]:
     """For each cell of a column, the position of its node."""
-    return accumulate(map(eq, cells, repeat(_ROW_END)))
-
-
-def _require_text(has_no_stray_mark: bool) -> None:
-    if not has_no_stray_mark:
-        raise InvalidModelError("The name of a value is not valid UTF-8.")
-
-
-def _per_node(field: str, cells: list[bytes]) -> list[bytes]:
-    """A column, serialized and cut at the ends of the nodes."""
-    content: bytes = _Ends(**{field: cells}).SerializeToString()
-    return content.split(_FIELD_ENDS[field])
+    return accumulate(map(eq, cells, repeat(ROW_END)))
 
 
 def nodes_as_graph(function: FunctionProto) -> GraphProto:
@@ -177,9 +142,3 @@ def nodes_mentioning(graph: GraphProto, names: Collection[str]) -> list[NodeProt
         at for text in written for at in compress(count(), map(contains, rows, repeat(text)))
     }
     return list(map(graph.node.__getitem__, sorted(positions)))
-
-
-def graph_of(rows: Iterable[bytes]) -> bytes:
-    """A serialized graph that holds these serialized nodes."""
-    content: bytes = VIEWS["GraphRows"](node=list(rows)).SerializeToString()
-    return content

@@ -7,11 +7,13 @@ from typing import Protocol
 
 from onnx import GraphProto, NodeProto
 
-from onnxlink._errors import InvalidModelError, LinkError
-from onnxlink.fast.columns import NAME_END, ONLY_MARKS, NodeTable, graph_of
+from onnxlink._errors import LinkError
+from onnxlink.fast.columns import NodeTable
+from onnxlink.fast.sheets import NAME_END, ROW_END, graph_of
 from onnxlink.fast.stamps import Stamp, Template
 
 _MOST_BYTES = 2**31 - 1  # of a protobuf message
+_ONLY_MARKS = bytes(254) + ROW_END + NAME_END  # translates names to what their lengths say
 
 
 class Replacer(Protocol):
@@ -69,7 +71,7 @@ class Splicer:
                 kept = []
             label = claim_label(name or plan.default_label)
             names = label.encode() + NAME_END + inputs + outputs
-            key = len(inputs), names.translate(ONLY_MARKS)
+            key = len(inputs), names.translate(_ONLY_MARKS)
             if (stamp := stamps.get(key)) is not None:
                 chunk = stamp(names.split(NAME_END))
             else:
@@ -89,7 +91,4 @@ class Splicer:
 
 
 def _unpacked(packed: bytes) -> list[str]:
-    try:
-        return [name.decode() for name in packed.split(NAME_END)[:-1]]
-    except UnicodeDecodeError as error:
-        raise InvalidModelError(f"The name {error.object!r} is not valid UTF-8.") from None
+    return [name.decode() for name in packed.split(NAME_END)[:-1]]

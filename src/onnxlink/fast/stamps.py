@@ -13,7 +13,7 @@ from operator import itemgetter
 import numpy as np
 from onnx import GraphProto
 
-from onnxlink.fast.columns import NodeTable
+from onnxlink.fast.sheets import Sheet
 
 Stamp = Callable[[Sequence[bytes]], bytes]
 
@@ -25,19 +25,28 @@ _MOST_NAMES = _LETTERS * (_LETTERS - 1)
 class Template:
     """Makes serialized copies of one body, each under a label and with arguments of its own."""
 
-    def __init__(
-        self,
-        formals: list[str],
-        place: Callable[[str, list[str]], GraphProto],
-        table: NodeTable | None,
-        node_names: Callable[[NodeTable], list[str]],
-    ) -> None:
-        """`place` is the plain route. `table` has the body's nodes, if it has nothing else."""
-        self._table = table if table is not None and table.is_flat else None
-        self._formals, self._place, self._node_names = formals, place, node_names
+    def __init__(self, write: Callable[[Sequence[bytes]], bytes]) -> None:
+        """`write` makes one copy without a stamp, from the label and then the arguments."""
+        self._unstamped = write
         self._uses: dict[tuple[int, ...], int] = {}
         # protobuf writes the length of each name, so a stamp fits only names of the same lengths.
         self.stamps: dict[tuple[int, ...], Stamp] = {}
+
+    @classmethod
+    def by_columns(cls, formals: Sequence[str], sheet: Callable[[], Sheet]) -> Template:
+        def write(names: Sequence[bytes]) -> bytes:
+            given = dict(zip(map(str.encode, formals), names[1:], strict=True))
+            return sheet().prefixed(names[0] + b"/", given).as_graph()
+
+        return cls(write)
+
+    @classmethod
+    def plain(cls, place: Callable[[str, list[str]], GraphProto]) -> Template:
+        def write(names: Sequence[bytes]) -> bytes:
+            label, *arguments = (name.decode() for name in names)
+            return place(label, arguments).SerializeToString()
+
+        return cls(write)
 
     def write(self, label: str, arguments: Sequence[str]) -> bytes:
         names = [label.encode(), *map(str.encode, arguments)]
@@ -48,15 +57,6 @@ class Template:
                 return self._unstamped(names)
             stamp = self.stamps[lengths] = self._make_stamp(lengths)
         return stamp(names)
-
-    def _unstamped(self, names: Sequence[bytes]) -> bytes:
-        if (table := self._table) is None:
-            label, *arguments = (name.decode() for name in names)
-            return self._place(label, arguments).SerializeToString()
-        given = dict(zip(map(str.encode, self._formals), names[1:], strict=True))
-        content = table.prefixed(names[0] + b"/", given, self._node_names(table))
-        table.free()
-        return content
 
     def _make_stamp(self, lengths: tuple[int, ...]) -> Stamp:
         """Write the body twice, with other letters for each name. Where they differ is a hole."""

@@ -11,8 +11,6 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from onnx import FunctionProto, GraphProto, NodeProto
 
-from onnxlink._errors import InvalidModelError
-
 # View: (the ONNX message it reads, its fields). A bare field is a list of strings, `:[bytes]` a
 # list of unparsed values, `:bytes` the last of them, `:[int]` a list of numbers, and `:View` all
 # the values merged into one.
@@ -93,16 +91,3 @@ VIEWS = _build_views()
 
 def kind_of(owner: GraphProto | FunctionProto) -> str:
     return "Graph" if isinstance(owner, GraphProto) else "Function"
-
-
-def joined(strings: list[str], separator: str = "") -> str:
-    try:
-        return separator.join(strings)
-    except TypeError:  # protobuf hands over a string that it cannot decode as bytes
-        name = next(s for s in strings if not isinstance(s, str))
-        raise InvalidModelError(f"The name {name!r} is not valid UTF-8.") from None
-
-
-def decoded(strings: list[str]) -> list[str]:
-    joined(strings)
-    return strings

@@ -122,13 +122,6 @@ class Body:
     def _names(self) -> list[str]:
         return defined_names(self.graph) + free_names(self.graph)
 
-    def name_nodes(self) -> None:
-        """Give every node a name of its own."""
-        nodes = list(all_nodes(self.graph))
-        wanted = distinct_node_names([n.name for n in nodes], lambda: [n.op_type for n in nodes])
-        for node, name in zip(nodes, wanted, strict=True):
-            node.name = name
-
     def place(self, label: str, arguments: Sequence[str]) -> GraphProto:
         """A copy under `label/`, with one argument for each input and then each output."""
         prefix = label + "/"
@@ -144,6 +137,14 @@ class Body:
             node_name=lambda node: prefix + node.name,
         )
         return graph
+
+
+def name_nodes(graph: GraphProto) -> None:
+    """Give every node a name of its own."""
+    nodes = list(all_nodes(graph))
+    wanted = distinct_node_names([n.name for n in nodes], lambda: [n.op_type for n in nodes])
+    for node, name in zip(nodes, wanted, strict=True):
+        node.name = name
 
 
 def distinct_node_names(names: list[str], op_types: Callable[[], list[str]]) -> list[str]:

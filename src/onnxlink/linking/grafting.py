@@ -10,7 +10,7 @@ from onnxlink._errors import LinkError
 from onnxlink._report import Report
 from onnxlink.analysis import schemas
 from onnxlink.graph import types
-from onnxlink.graph.binding import Body
+from onnxlink.graph.binding import Body, name_nodes
 from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.edit import copy_of, move_initializers, remove_inputs, remove_where
 from onnxlink.graph.imports import (
@@ -120,7 +120,7 @@ class Graft:
         # A symbolic name would promise the size that it stands for in the host.
         for dimension in symbolic_dimensions(graph):
             dimension.ClearField("dim_param")
-        Body(graph, [], [], []).name_nodes()
+        name_nodes(graph)
         # The names of the weights that a graph was given. Holding the graph keeps its id unique.
         self._stored: dict[int, tuple[GraphProto, dict[str, str]]] = {}
 

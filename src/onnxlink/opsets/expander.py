@@ -13,7 +13,7 @@ from onnxlink._errors import Inexact
 from onnxlink.analysis.call_site import CallSite, Variants
 from onnxlink.analysis.facts import Facts
 from onnxlink.analysis.surroundings import Array
-from onnxlink.graph.binding import Body, localize
+from onnxlink.graph.binding import Body, localize, name_nodes
 from onnxlink.graph.imports import versions_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.metadata import pass_on_annotations
@@ -142,9 +142,8 @@ class Expander:
             reason = error.reason.rstrip(".")
             raise Inexact(f"its body cannot be converted either ({reason})") from None
         del graph.output[:]
-        body = Body(graph, formals, outputs, [])
-        body.name_nodes()
-        return body
+        name_nodes(graph)
+        return Body(graph, formals, outputs, [])
 
 
 def _bound(function: FunctionProto, call: NodeProto) -> GraphProto:

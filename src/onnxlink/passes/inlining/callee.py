@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 
 from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto, helper
 
 from onnxlink._errors import InvalidModelError
-from onnxlink.fast import NodeTable, Template
-from onnxlink.graph.binding import Body, distinct_node_names
+from onnxlink.fast import NodeTable, Sheet, Template
+from onnxlink.graph.binding import Body, distinct_node_names, name_nodes
 from onnxlink.graph.calls import display_name, function_id
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.metadata import pass_on_annotations
@@ -20,22 +20,19 @@ class _TooManyArgumentsError(InvalidModelError, RuntimeError):
     """Programs written for onnx.inliner catch a RuntimeError here."""
 
 
-def template_of(
-    formals: list[str], make_body: Callable[[], Body], table: NodeTable | None
-) -> Template:
-    """The body is made only if the template needs the plain route."""
-
-    @cache
-    def named_body() -> Body:
-        body = make_body()
-        body.name_nodes()
-        return body
-
-    return Template(formals, lambda *names: named_body().place(*names), table, _node_names)
+def named_sheet(table: NodeTable) -> Sheet:
+    """The nodes of a body, each with a name of its own."""
+    sheet = table.sheet()
+    sheet.names = distinct_node_names(sheet.names, partial(table.column, "op_type"))
+    table.free()
+    return sheet
 
 
-def _node_names(table: NodeTable) -> list[str]:
-    return distinct_node_names(table.column("name"), partial(table.column, "op_type"))
+def template_of(body: Body) -> Template:
+    if not body.graph.value_info and (table := NodeTable(body.graph)).is_flat:
+        return Template.by_columns(body.inputs + body.outputs, partial(named_sheet, table))
+    name_nodes(body.graph)
+    return Template.plain(body.place)
 
 
 @dataclass
@@ -52,17 +49,10 @@ class Callee:
     annotated_call: NodeProto | None = None  # its metadata goes onto the new nodes
 
     @classmethod
-    def as_written(cls, function: FunctionProto, table: NodeTable, label: str) -> Callee:
-        """For a function that has nothing to bind, no calls to inline and no value_info."""
+    def of_sheet(cls, function: FunctionProto, sheet: Callable[[], Sheet], label: str) -> Callee:
         inputs, outputs = function.input[:], function.output[:]
         aliases, own = _split_outputs(inputs, outputs)
-
-        def make_body() -> Body:
-            body = Body.bind(function, NodeProto())
-            body.outputs = own
-            return body
-
-        template = template_of(inputs + own, make_body, table)
+        template = Template.by_columns(inputs + own, sheet)
         return cls(function, label, template, len(inputs), outputs, aliases)
 
     @classmethod
@@ -73,9 +63,7 @@ class Callee:
         ends = {*body.inputs, *outputs}
         infos = {v.name: v for v in graph.value_info[:] if v.name in body.outputs}
         remove_where(graph.value_info, lambda value: value.name in ends)
-        table = None if graph.value_info else NodeTable(graph)
-        template = template_of(body.inputs + body.outputs, lambda: body, table)
-        count = len(function.input)
+        template, count = template_of(body), len(function.input)
         return cls(function, label, template, count, outputs, aliases, body.captured, infos)
 
     def template_for(self, inputs: list[str], outputs: list[str]) -> Template | None:

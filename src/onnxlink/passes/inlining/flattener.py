@@ -16,6 +16,7 @@ from onnxlink.graph.metadata import is_annotated
 from onnxlink.graph.names import Labels
 from onnxlink.graph.walk import declarations, default_graphs, subgraphs
 from onnxlink.passes.inlining.callee import Callee
+from onnxlink.passes.inlining.nesting import Nesting
 
 
 class Flattener:
@@ -29,6 +30,7 @@ class Flattener:
     ) -> None:
         self._calls, self._chosen, self._cloned_from = calls, chosen, cloned_from
         self._splicer = Splicer(self._plan)
+        self._nesting = Nesting(calls, chosen, self._default_label)
         self._callees: dict[tuple[FunctionId, bytes], Callee] = {}
 
     def flatten(self, graph: GraphProto, labels: Labels, table: NodeTable | None = None) -> bool:
@@ -61,12 +63,15 @@ class Flattener:
 
     def _prepare(self, id_: FunctionId, call: NodeProto) -> Callee:
         function, table = self._calls.functions[id_], self._calls.tables[id_]
-        label = self._cloned_from.get(id_, id_)[1]
+        label = self._default_label(id_)
+        if (sheet := self._nesting.body_of(id_)) is not None:
+            return Callee.of_sheet(function, sheet, label)
         has_calls = any(callee in self._chosen for callee in self._calls.callees[id_])
-        if not (has_calls or table.has_references or table.has_subgraphs or function.value_info):
-            return Callee.as_written(function, table, label)
         body = Body.bind(function, call, has_references=table.has_references or table.has_subgraphs)
         if has_calls or subgraphs(call):
             labels = Labels(body.graph, GraphProto(input=[{"name": n} for n in body.inputs]))
             with_stack_room(lambda: self.flatten(body.graph, labels))
         return Callee.of_body(function, body, label)
+
+    def _default_label(self, id_: FunctionId) -> str:
+        return self._cloned_from.get(id_, id_)[1]
