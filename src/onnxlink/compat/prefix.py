@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from onnxlink._errors import LinkError
-from onnxlink.fast import Census, NodeTable
+from onnxlink.fast import Census, NodeTable, Sheet
 from onnxlink.graph.calls import function_id, rename_functions
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
@@ -25,11 +25,11 @@ def prefix_everything(skeleton: Skeleton, text: str) -> None:
         return
     census = Census(graph)
     renames = {name: text + name for name in census.value_names() if name}
-    undefined = map(str.encode, set(census.read_names()).difference(renames))
-    nodes = table.sheet().prefixed(text.encode(), {name: name for name in undefined})
+    undefined = list(set(census.read_names()).difference(renames, [""]))
+    sheet = Sheet(table, undefined, table.column("name"))
     graph.ClearField("node")
     rename(graph, renames)
-    graph.MergeFromString(nodes.as_graph())
+    graph.MergeFromString(sheet.write(text.encode(), list(map(str.encode, undefined))))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import accumulate, compress, count, repeat
 from operator import contains, eq, ge
 from typing import Any
@@ -12,21 +12,22 @@ from typing import Any
 from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import FunctionProto, GraphProto, NodeProto
 
-from onnxlink.fast.sheets import FIELD_ENDS, NAME_END, ROW_END, Sheet, graph_of
 from onnxlink.fast.views import VIEWS, kind_of
 
 _Columns, _Ends = VIEWS["Columns"], VIEWS["Ends"]
 
-# Put between nodes, it marks where one node's text ends in a column. It never reaches a result.
+# Put between nodes, these mark where one node's entries end in a column. None reaches a result.
 _TEXT_END = "\0" + secrets.token_urlsafe(6)
-_NODE_END = FIELD_ENDS["input"] + FIELD_ENDS["output"]
+ROW_END, NAME_END = b"\xfe", b"\xff"  # bytes that UTF-8 never has
+_FIELD_ENDS = {f: _Ends(**{f: [ROW_END]}).SerializeToString() for f in ("input", "output", "name")}
+_NODE_END = _FIELD_ENDS["input"] + _FIELD_ENDS["output"]
 _MOST_SOUGHT = 16  # to look for more names takes longer than to visit every node
 
 
 class NodeTable:
     """The top-level nodes of a graph or function, as they were when the table was made.
 
-    Outside this package, use only its flags, `operators`, `domains`, `column` and `sheet`.
+    Outside this package, use only its flags, `operators`, `domains`, `column` and `made`.
     """
 
     def __init__(self, owner: GraphProto | FunctionProto) -> None:
@@ -55,12 +56,11 @@ class NodeTable:
 
     def operators(self) -> Counter[tuple[str, str, str]]:
         """How many nodes have each domain, op_type and overload."""
-        domains, op_types, overloads = map(self.column, ("domain", "op_type", "overload"))
-        if self._kind == "Function":
-            self.free()
-        if len(set(domains)) == 1 and not any(overloads):  # the usual case, and much quicker
-            return Counter({(domains[0], name, ""): n for name, n in Counter(op_types).items()})
-        return Counter(zip(domains, op_types, overloads, strict=True))
+        op_types, domains = self.column("op_type"), self.domains()
+        if len(domains) == 1 and not any(self._columns.overload[:]):  # usual, and much quicker
+            (domain,) = domains
+            return Counter({(domain, name, ""): n for name, n in Counter(op_types).items()})
+        return Counter(zip(self.column("domain"), op_types, self.column("overload"), strict=True))
 
     def domains(self) -> set[str]:
         """The domains of the nodes, spelt as they are there."""
@@ -88,14 +88,18 @@ class NodeTable:
         padded = getattr(_Columns.FromString(separator.join(self.rows())), field)[:]
         return "".join(padded).split(_TEXT_END)
 
+    def cells(self, field: str) -> list[bytes]:
+        """The `input` or `output` names of all the nodes, with ROW_END after those of each."""
+        cells: list[bytes] = getattr(self._columns, field)[:]
+        return cells
+
     def packed(self, field: str) -> list[bytes]:
-        """The `input` or `output` names of each node, in UTF-8, with NAME_END after each."""
-        cells = getattr(self._columns, field)[:]
-        return NAME_END.join([*cells, b""]).split(ROW_END + NAME_END)
+        """The same for each node, with NAME_END after each name."""
+        return NAME_END.join([*self.cells(field), b""]).split(ROW_END + NAME_END)
 
     def producers(self) -> dict[bytes, int]:
         """The position of the node that makes each value."""
-        cells = self._columns.output[:]
+        cells = self.cells("output")
         if len(cells) == 2 * self.length and cells[1::2].count(ROW_END) == self.length:
             found = dict(zip(cells[::2], range(self.length), strict=True))  # one output each
         else:
@@ -106,14 +110,13 @@ class NodeTable:
 
     def reads_ahead(self, producers: dict[bytes, int]) -> bool:
         """Whether some node has an input that is not made before it."""
-        cells = self._columns.input[:]
+        cells = self.cells("input")
         made_at = map(producers.get, cells, repeat(-1))
         return any(map(ge, made_at, _positions(cells)))
 
-    def sheet(self) -> Sheet:
-        """The nodes, which must be flat."""
-        columns = self._columns
-        return Sheet(columns.input[:], columns.output[:], self.column("name"), self.tails())
+    def made(self) -> list[str]:
+        """The values that the nodes make."""
+        return [name.decode() for name in self.cells("output") if name and name != ROW_END]
 
     def _rows_of(self, content: bytes) -> list[bytes]:
         rows: list[bytes] = VIEWS[f"{self._kind}Rows"].FromString(content).node[:]
@@ -142,3 +145,15 @@ def nodes_mentioning(graph: GraphProto, names: Collection[str]) -> list[NodeProt
         at for text in written for at in compress(count(), map(contains, rows, repeat(text)))
     }
     return list(map(graph.node.__getitem__, sorted(positions)))
+
+
+def per_node(field: str, cells: list[bytes]) -> list[bytes]:
+    """A column, serialized and cut at the ends of the nodes."""
+    content: bytes = _Ends(**{field: cells}).SerializeToString()
+    return content.split(_FIELD_ENDS[field])
+
+
+def graph_of(rows: Iterable[bytes]) -> bytes:
+    """A serialized graph that holds these serialized nodes."""
+    content: bytes = VIEWS["GraphRows"](node=list(rows)).SerializeToString()
+    return content

@@ -1,74 +1,66 @@
-"""Flat nodes as plain lists, in which one body goes into another without being written."""
+"""Bodies as text in which all names change at once, so that nested ones are written only once."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from itertools import compress, count, repeat
-from operator import eq
+from collections.abc import Mapping, Sequence
 
-from onnxlink.fast.views import VIEWS
+from onnxlink.fast.columns import NAME_END, ROW_END, NodeTable, graph_of, per_node
 
-ROW_END, NAME_END = b"\xfe", b"\xff"  # bytes that UTF-8 never has
-_Ends = VIEWS["Ends"]
-FIELD_ENDS = {f: _Ends(**{f: [ROW_END]}).SerializeToString() for f in ("input", "output", "name")}
+# Like the ends, these are bytes that UTF-8 never has.
+_OWN = b"\xfd"  # stands before a name that the body defines, where the prefix goes
+_HOLE = b"\xfc"  # stands around a parameter
+_BETWEEN_NODES = ROW_END + NAME_END
 
 
-@dataclass
 class Sheet:
-    """Nodes that hold no name but in their inputs, outputs and own names.
+    """The nodes of a flat table. Its columns are the inputs, the outputs and the node names."""
 
-    Outside this package, use only `names` and the methods.
-    """
+    def __init__(
+        self,
+        table: NodeTable,
+        parameters: Sequence[str],
+        node_names: Sequence[str],
+        calls: Mapping[int, tuple[str, Sheet]] | None = None,
+    ) -> None:
+        """`calls` has, by position, the label and the body for each call that is to be inlined.
 
-    inputs: list[bytes]  # of all the nodes, with ROW_END after those of each
-    outputs: list[bytes]
-    names: list[str]
-    tails: list[bytes]  # the rest of each node, serialized
+        Such a call has an argument for each parameter of its body, and that body has nodes.
+        """
+        self._parameters = list(map(str.encode, parameters))
+        marks = {name: _HOLE + name + _HOLE for name in self._parameters}
+        marks |= {b"": b"", ROW_END: ROW_END}
+        inputs, outputs = (_marked(table.cells(field), marks) for field in ("input", "output"))
+        names = [
+            _OWN + name + NAME_END if name else NAME_END for name in map(str.encode, node_names)
+        ]
+        tails, start = table.tails(), 0
+        self._tails: list[bytes] = []
+        for at, (label, body) in sorted((calls or {}).items()):
+            arguments = (inputs[at] + outputs[at]).split(NAME_END)[:-1]
+            placed = body._filled(_OWN + f"{label}/".encode(), arguments)
+            inputs[at], outputs[at], names[at] = placed
+            self._tails += tails[start:at] + body._tails
+            start = at + 1
+        self._tails += tails[start:]
+        self._columns = [_BETWEEN_NODES.join(rows) for rows in (inputs, outputs, names)]
 
-    def prefixed(self, prefix: bytes, given: Mapping[bytes, bytes]) -> Sheet:
-        """With `prefix` on every name that is not given. Empty names stay empty."""
-        fixed = {**given, b"": b"", ROW_END: ROW_END}.get
-        inputs, outputs = (
-            list(map(fixed, cells, (prefix + (NAME_END + prefix).join(cells)).split(NAME_END)))
-            for cells in (self.inputs, self.outputs)
-        )
-        text = prefix.decode()
-        return Sheet(inputs, outputs, [name and text + name for name in self.names], self.tails)
+    def write(self, prefix: bytes, arguments: Sequence[bytes]) -> bytes:
+        """A serialized graph, with `prefix` on every name but the parameters and the empty ones."""
+        columns = zip(("input", "output", "name"), self._filled(prefix, arguments), strict=True)
+        fields = [per_node(field, text.split(NAME_END)[:-1]) for field, text in columns]
+        return graph_of(map(b"".join, zip(*fields, self._tails, strict=False)))
 
-    def spliced(self, replacements: Mapping[int, Sheet]) -> Sheet:
-        """With other nodes in the places of some. The positions must rise."""
-        input_starts, output_starts = _starts(self.inputs), _starts(self.outputs)
-        result, start = Sheet([], [], [], []), 0
-        for end, new in (*replacements.items(), (len(self.names), Sheet([], [], [], []))):
-            result.inputs += self.inputs[input_starts[start] : input_starts[end]] + new.inputs
-            result.outputs += self.outputs[output_starts[start] : output_starts[end]] + new.outputs
-            result.names += self.names[start:end] + new.names
-            result.tails += self.tails[start:end] + new.tails
-            start = end + 1
-        return result
-
-    def as_graph(self) -> bytes:
-        """A serialized graph of the nodes."""
-        names = [ROW_END] * (2 * len(self.names))
-        names[::2] = map(str.encode, self.names)
-        columns = {"input": self.inputs, "output": self.outputs, "name": names}
-        fields = [_per_node(field, cells) for field, cells in columns.items()]
-        return graph_of(map(b"".join, zip(*fields, self.tails, strict=False)))
-
-
-def graph_of(rows: Iterable[bytes]) -> bytes:
-    """A serialized graph that holds these serialized nodes."""
-    content: bytes = VIEWS["GraphRows"](node=list(rows)).SerializeToString()
-    return content
-
-
-def _starts(cells: list[bytes]) -> list[int]:
-    """Where the cells of each node begin, and where the last ones end."""
-    return [0, *compress(count(1), map(eq, cells, repeat(ROW_END)))]
+    def _filled(self, prefix: bytes, arguments: Sequence[bytes]) -> list[bytes]:
+        given = dict(zip(self._parameters, arguments, strict=True))
+        filled = []
+        for column in self._columns:
+            pieces = column.replace(_OWN, prefix).split(_HOLE)
+            pieces[1::2] = map(given.__getitem__, pieces[1::2])
+            filled.append(b"".join(pieces))
+        return filled
 
 
-def _per_node(field: str, cells: list[bytes]) -> list[bytes]:
-    """A column, serialized and cut at the ends of the nodes."""
-    content: bytes = _Ends(**{field: cells}).SerializeToString()
-    return content.split(FIELD_ENDS[field])
+def _marked(cells: list[bytes], marks: dict[bytes, bytes]) -> list[bytes]:
+    """The text of each node."""
+    as_own = (_OWN + (NAME_END + _OWN).join(cells)).split(NAME_END)
+    return NAME_END.join([*map(marks.get, cells, as_own), b""]).split(_BETWEEN_NODES)[:-1]

@@ -8,8 +8,7 @@ from typing import Protocol
 from onnx import GraphProto, NodeProto
 
 from onnxlink._errors import LinkError
-from onnxlink.fast.columns import NodeTable
-from onnxlink.fast.sheets import NAME_END, ROW_END, graph_of
+from onnxlink.fast.columns import NAME_END, ROW_END, NodeTable, graph_of
 from onnxlink.fast.stamps import Stamp, Template
 
 _MOST_BYTES = 2**31 - 1  # of a protobuf message

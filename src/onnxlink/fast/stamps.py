@@ -33,12 +33,8 @@ class Template:
         self.stamps: dict[tuple[int, ...], Stamp] = {}
 
     @classmethod
-    def by_columns(cls, formals: Sequence[str], sheet: Callable[[], Sheet]) -> Template:
-        def write(names: Sequence[bytes]) -> bytes:
-            given = dict(zip(map(str.encode, formals), names[1:], strict=True))
-            return sheet().prefixed(names[0] + b"/", given).as_graph()
-
-        return cls(write)
+    def by_columns(cls, sheet: Callable[[], Sheet]) -> Template:
+        return cls(lambda names: sheet().write(names[0] + b"/", names[1:]))
 
     @classmethod
     def plain(cls, place: Callable[[str, list[str]], GraphProto]) -> Template:

@@ -23,6 +23,7 @@ from onnxlink.graph.walk import (
 FunctionId = tuple[str, str, str]  # domain, name, overload
 
 MAX_CALL_DEPTH = 100
+_MOST_PARSED_TABLES = 100
 
 
 def function_id(function: FunctionProto) -> FunctionId:
@@ -62,6 +63,8 @@ class CallGraph:
         for id_, function in self.functions.items():
             self.tables[id_] = table = NodeTable(function)
             self.uses[id_] = count_operators(function, table)
+            if len(self.tables) > _MOST_PARSED_TABLES:
+                table.free()
         self.root_tables = [NodeTable(graph) for graph in root_graphs(model)]
         self.root_uses: Counter[FunctionId] = Counter()
         for graph, table in zip(root_graphs(model), self.root_tables, strict=True):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count, filterfalse
 
 from onnx import FunctionProto, GraphProto
@@ -38,14 +38,20 @@ class Labels(Names):
     So a body can be renamed into its folder without looking at each name.
     """
 
-    def __init__(self, *owners: GraphProto | FunctionProto) -> None:
-        parents: set[str] = set()
-        for census in map(Census, owners):
-            names = census.value_names() + census.node_names()
-            if "/" in "".join(names):
-                parents.update(name.rpartition("/")[0] for name in names if "/" in name)
-        self._in_use = parents.union(*map(_folders, parents))
+    def __init__(self, names: Collection[str]) -> None:
+        level = {name.rpartition("/")[0] for name in names if "/" in name}
+        self._in_use: set[str] = set()
+        while level:
+            self._in_use |= level
+            level = {name.rpartition("/")[0] for name in level if "/" in name} - self._in_use
         super().__init__(self._in_use)
+
+    @classmethod
+    def of(cls, *owners: GraphProto | FunctionProto) -> Labels:
+        names: list[str] = []
+        for census in map(Census, owners):
+            names += census.value_names() + census.node_names()
+        return cls(names if "/" in "".join(names) else [])
 
     def claim(self, wanted: str) -> str:
         if "/" not in wanted:

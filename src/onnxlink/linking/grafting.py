@@ -42,7 +42,7 @@ class Host:
     def __init__(self, skeleton: Skeleton, report: Report) -> None:
         self._skeleton, self._report = skeleton, report
         respell_default_domain(skeleton.proto)
-        self._labels = Labels(*owners(skeleton.proto))
+        self._labels = Labels.of(*owners(skeleton.proto))
 
     def take(self, name: str, source: Skeleton) -> Graft:
         """Bring a copy of a part to the host's opsets. It can then be placed many times."""

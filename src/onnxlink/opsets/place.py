@@ -36,7 +36,7 @@ class Place:
 
     @classmethod
     def root(cls, facts: Facts, targets: Versions, function: str | None = None) -> Place:
-        return cls(facts, facts, targets, cache(lambda: Labels(facts.graph)), function)
+        return cls(facts, facts, targets, cache(lambda: Labels.of(facts.graph)), function)
 
     def inside(self, facts: Facts) -> Place:
         return Place(facts, facts, self.targets, self.labels, self.function, self.may_rewrite, self)

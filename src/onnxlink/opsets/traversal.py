@@ -47,7 +47,7 @@ class Traversal:
     def run(self) -> None:
         model, calls = self.context.skeleton.proto, self.context.calls
         main = self.context.main_facts()
-        labels = cache(lambda: Labels(*root_graphs(model)))
+        labels = cache(lambda: Labels.of(*root_graphs(model)))
         for graph in root_graphs(model)[1:]:
             facts = Facts(graph, main.versions, self.context, main)
             self.rewrite_graph(graph, Place(facts, facts, self.targets, labels))
@@ -123,7 +123,7 @@ class Traversal:
         graph = body_graph(function)
         facts = Facts(graph, self.versions_in(function), self.context, site)
         name = display_name(function_id(function))
-        place = Place(facts, facts, targets, cache(lambda: Labels(function)), name, may_rewrite)
+        place = Place(facts, facts, targets, cache(lambda: Labels.of(function)), name, may_rewrite)
         for original, copy in zip(default_graphs(function), default_graphs(result), strict=True):
             self.rewrite_graph(
                 copy, place.inside(Facts(original, facts.versions, self.context, facts))

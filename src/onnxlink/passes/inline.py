@@ -109,7 +109,7 @@ class _Run:
             add_imports(model, calls.uses[id_], calls, self.chosen, agreed)
         try:
             if not self.chosen.isdisjoint(calls.root_uses):
-                labels = Labels(*root_graphs(model))
+                labels = Labels.of(*root_graphs(model))
                 for graph, table in zip(root_graphs(model), calls.root_tables, strict=True):
                     flattener.flatten(graph, labels, table)
             for id_ in receivers:

@@ -23,6 +23,7 @@ from onnxlink.storage.weights import (
     external_entries,
     held_size,
     is_external,
+    is_small_and_sound,
     make_stub,
     nominal_size,
     stub_key,
@@ -156,6 +157,8 @@ def _is_light(source: ModelProto | GraphProto) -> bool:
 
 def _needs_stub(tensor: TensorProto) -> bool:
     """Also checks a small tensor, as passes read those. A large one is checked when it is read."""
+    if is_small_and_sound(tensor):
+        return False
     damage.require_possible_shape(tensor)
     if is_external(tensor) or nominal_size(tensor) >= LARGE:
         return True

@@ -12,7 +12,7 @@ import re
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -71,6 +71,19 @@ def nominal_size(tensor: TensorProto) -> int:
     """The size of a tensor, without reading it. A string counts as eight bytes."""
     size = raw_size(tensor)
     return 8 * math.prod(tensor.dims[:]) if size is None else size
+
+
+def is_small_and_sound(tensor: TensorProto) -> bool:
+    """A quick test that the many constants of an export pass. The others may be sound too."""
+    size = _small_size(tensor.data_type, *tensor.dims[:])
+    return size is not None and len(tensor.raw_data) == size and not tensor.data_location
+
+
+@lru_cache(maxsize=1024)
+def _small_size(element_type: int, *dims: int) -> int | None:
+    size = raw_size(TensorProto(data_type=element_type, dims=dims))
+    is_usual = len(dims) <= 8 and all(count > 0 for count in dims)
+    return size if is_usual and size is not None and size < LARGE else None
 
 
 def is_external(tensor: TensorProto) -> bool:

@@ -20,17 +20,23 @@ class _TooManyArgumentsError(InvalidModelError, RuntimeError):
     """Programs written for onnx.inliner catch a RuntimeError here."""
 
 
-def named_sheet(table: NodeTable) -> Sheet:
-    """The nodes of a body, each with a name of its own."""
-    sheet = table.sheet()
-    sheet.names = distinct_node_names(sheet.names, partial(table.column, "op_type"))
+def sheet_of(table: NodeTable, parameters: list[str]) -> Sheet:
+    """A body without calls to inline, in which each node has a name of its own."""
+    names = distinct_node_names(table.column("name"), partial(table.column, "op_type"))
+    sheet = Sheet(table, parameters, names)
     table.free()
     return sheet
 
 
+def parameters_of(function: FunctionProto) -> list[str]:
+    """The inputs, and then the outputs that the body computes itself."""
+    inputs = function.input[:]
+    return inputs + _split_outputs(inputs, function.output[:])[1]
+
+
 def template_of(body: Body) -> Template:
     if not body.graph.value_info and (table := NodeTable(body.graph)).is_flat:
-        return Template.by_columns(body.inputs + body.outputs, partial(named_sheet, table))
+        return Template.by_columns(partial(sheet_of, table, body.inputs + body.outputs))
     name_nodes(body.graph)
     return Template.plain(body.place)
 
@@ -51,9 +57,8 @@ class Callee:
     @classmethod
     def of_sheet(cls, function: FunctionProto, sheet: Callable[[], Sheet], label: str) -> Callee:
         inputs, outputs = function.input[:], function.output[:]
-        aliases, own = _split_outputs(inputs, outputs)
-        template = Template.by_columns(inputs + own, sheet)
-        return cls(function, label, template, len(inputs), outputs, aliases)
+        aliases, _ = _split_outputs(inputs, outputs)
+        return cls(function, label, Template.by_columns(sheet), len(inputs), outputs, aliases)
 
     @classmethod
     def of_body(cls, function: FunctionProto, body: Body, label: str) -> Callee:

@@ -45,7 +45,7 @@ class Flattener:
         return self._splicer.splice(graph, table, labels.claim, declared, flatten_subgraphs)
 
     def flatten_function(self, function: FunctionProto) -> None:
-        labels = Labels(function)
+        labels = Labels.of(function)
         graph = body_graph(function)
         self.flatten(graph, labels)
         set_body(function, graph)
@@ -69,7 +69,7 @@ class Flattener:
         has_calls = any(callee in self._chosen for callee in self._calls.callees[id_])
         body = Body.bind(function, call, has_references=table.has_references or table.has_subgraphs)
         if has_calls or subgraphs(call):
-            labels = Labels(body.graph, GraphProto(input=[{"name": n} for n in body.inputs]))
+            labels = Labels.of(body.graph, GraphProto(input=[{"name": n} for n in body.inputs]))
             with_stack_room(lambda: self.flatten(body.graph, labels))
         return Callee.of_body(function, body, label)
 

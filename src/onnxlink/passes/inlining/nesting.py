@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from functools import partial
 
-from onnx import FunctionProto, NodeProto
+from onnx import NodeProto
 
 from onnxlink._stack import with_stack_room
 from onnxlink.fast import Sheet
@@ -13,7 +13,7 @@ from onnxlink.graph.binding import distinct_node_names
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id
 from onnxlink.graph.metadata import is_annotated
 from onnxlink.graph.names import Labels
-from onnxlink.passes.inlining.callee import named_sheet
+from onnxlink.passes.inlining.callee import parameters_of, sheet_of
 
 
 class Nesting:
@@ -34,7 +34,10 @@ class Nesting:
     def body_of(self, id_: FunctionId) -> Callable[[], Sheet] | None:
         """What gives the function's nodes, with the chosen calls among them inlined."""
         if self._is_flat(id_) and not self._chosen_callees(id_):
-            return partial(named_sheet, self._calls.tables[id_])  # thousands would add up if kept
+            # It is made for each use, since thousands would add up.
+            return partial(
+                sheet_of, self._calls.tables[id_], parameters_of(self._calls.functions[id_])
+            )
         sheet = self._sheet(id_)
         return None if sheet is None else lambda: sheet
 
@@ -54,38 +57,31 @@ class Nesting:
     def _nested(self, id_: FunctionId) -> Sheet | None:
         function, table = self._calls.functions[id_], self._calls.tables[id_]
         callee_names = {name for _, name, _ in self._chosen_callees(id_)}
-        if not callee_names:
-            return named_sheet(table)
-        op_types, labels = table.column("op_type"), Labels(function)
+        op_types, names = table.column("op_type"), table.column("name")
+        names = [name or op_type for name, op_type in zip(names, op_types, strict=True)]
+        candidates = [at for at, op_type in enumerate(op_types) if op_type in callee_names]
+        parameters = parameters_of(function)
+        labels = Labels([*parameters, *table.made(), *names] if candidates else [])
         bodies = {}
-        for position in (at for at, op_type in enumerate(op_types) if op_type in callee_names):
-            call = function.node[position]
-            if callee_id(call) in self._chosen:
-                if (body := self._placed(call, labels)) is None:
+        for at in candidates:
+            call = function.node[at]
+            if (callee := callee_id(call)) in self._chosen:
+                if not self._only_renames(call, callee) or (body := self._sheet(callee)) is None:
                     return None
-                bodies[position] = body
-        sheet = table.sheet()
+                bodies[at] = labels.claim(call.name or self._default_label(callee)), body
+        own = [at for at in range(len(names)) if at not in bodies]
+        for at, name in zip(own, distinct_node_names([names[at] for at in own], list), strict=True):
+            names[at] = name
+        sheet = Sheet(table, parameters, names, bodies)
         table.free()
-        sheet.names = [name or op_type for name, op_type in zip(sheet.names, op_types, strict=True)]
-        sheet = sheet.spliced(bodies)
-        sheet.names = distinct_node_names(sheet.names, lambda: sheet.names)
         return sheet
 
-    def _placed(self, call: NodeProto, labels: Labels) -> Sheet | None:
-        """None if the call takes more than renaming."""
-        id_ = callee_id(call)
-        given = _arguments(call, self._calls.functions[id_])
-        if given is None or is_annotated(call) or (sheet := self._sheet(id_)) is None:
-            return None
-        label = labels.claim(call.name or self._default_label(id_))
-        return sheet.prefixed(f"{label}/".encode(), given)
-
-
-def _arguments(call: NodeProto, function: FunctionProto) -> dict[bytes, bytes] | None:
-    """By parameter, if the call has one for each and the body makes each output itself."""
-    inputs, outputs = call.input[:], call.output[:]
-    if (len(inputs), len(outputs)) != (len(function.input), len(function.output)):
-        return None
-    formals = map(str.encode, function.input[:] + function.output[:])
-    given = dict(zip(formals, map(str.encode, inputs + outputs), strict=True))
-    return given if all(outputs) and len(given) == len(inputs) + len(outputs) else None
+    def _only_renames(self, call: NodeProto, callee: FunctionId) -> bool:
+        """Whether the call names all the ports, and the body makes each output itself."""
+        function, outputs = self._calls.functions[callee], call.output[:]
+        ports = function.input[:] + function.output[:]
+        is_complete = len(outputs) == len(function.output) and all(outputs)
+        is_complete = is_complete and len(call.input) + len(outputs) == len(set(ports)) == len(
+            ports
+        )
+        return is_complete and bool(self._calls.uses[callee]) and not is_annotated(call)
