@@ -6,6 +6,8 @@ Every value that flows is a float tensor of shape [N, 2, 2], so any of them can 
 from dataclasses import dataclass, field
 
 import numpy as np
+from google.protobuf import text_format
+from hypothesis import note
 from hypothesis import strategies as st
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
@@ -271,4 +273,6 @@ class Builder:
 def models(draw, *, mixed_opsets=False, graph_arguments=False):
     """The flags allow those features. onnx's checker passes neither until they are inlined."""
     mixed, graphs = (allowed and draw(st.booleans()) for allowed in (mixed_opsets, graph_arguments))
-    return Builder(draw, mixed_opsets=mixed, graph_arguments=graphs).model()
+    model = Builder(draw, mixed_opsets=mixed, graph_arguments=graphs).model()
+    note(text_format.MessageToString(model, as_one_line=True))  # its repr shows too little
+    return model

@@ -1,11 +1,14 @@
 """Faults that the generated models found, each cut down to a small case."""
 
+import warnings
+
 import numpy as np
 import onnx
 import pytest
 from support import X, assert_close, function, parse, run, save, unary, weights
 
 import onnxlink
+from onnxlink import compose
 
 PICK = function(
     "Pick <g> (t, c) => (q) { q = If(c) <then_branch: graph = @g, else_branch: graph = @g> }", 11
@@ -67,3 +70,31 @@ def test_a_constant_in_a_default_graph_stays_where_onnx_load_finds_it(tmp_path):
     model.functions[0].attribute_proto[0].g.node.append(node)
     onnxlink.load(save(model, tmp_path / "a.onnx")).save(tmp_path / "b.onnx", external_data=True)
     assert onnx.load(tmp_path / "b.onnx") == model
+
+
+def test_a_clash_of_imports_hides_no_inherited_fault():
+    """The checker stops at the import, and would next find the default's `t` beside the body's."""
+    default = "g: graph = d () => (float[3] t) { t = Neg(p) }"
+    body = "t = Abs(p) q = If(c) <then_branch: graph = @g, else_branch: graph = @g> r = Add(q, t)"
+    model = parse(
+        "g (float[3] x, bool c) => (float[3] y) { y = local.F(x, c) }"
+        + function(f"F <{default}> (p, c) => (r) {{ {body} }}", 18),
+        13,
+    )
+    with warnings.catch_warnings(action="ignore"):  # older checkers do not look at defaults
+        converted = onnxlink.convert(model, 13)
+    assert_close(run(onnxlink.inline(converted), x=X, c=YES)["y"], abs(X) - X)
+
+
+def test_what_follows_an_inherited_fault_is_no_new_fault():
+    """Strict inference types nothing after the If, where plain inference does."""
+    branch = "b () => (float[3] r) <float[3,1] t> { t = Neg(x) r = Abs(t) }"
+    first = parse(
+        "g (float[3] x, bool c) => (float[3] y) {"
+        f" u = If(c) <then_branch = {branch}, else_branch = {branch}> y = Neg(u) }}"
+    )
+    second = parse("h (float[3] y) => (float[3] z) { a = Neg(y) z = Add(a, a) }")
+    with pytest.warns(onnxlink.LinkWarning, match="as it does a source") as caught:
+        merged = compose.merge_models(first, second, [("y", "y")], reconcile=True)
+    assert [str(each.message) for each in caught if "shape" not in str(each.message).lower()] == []
+    assert [value.name for value in merged.graph.output] == ["z"]

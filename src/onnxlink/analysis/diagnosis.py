@@ -119,10 +119,11 @@ def _structure_faults(model: ModelProto) -> Iterator[Fault]:
     for message, place in _graph_errors(model.graph, context, []):
         yield _fault(message, place)
     for function in model.functions:
-        context.opset_imports = versions_of(model)
-        if message := _error_of(checker.check_function, function, context):
-            yield _fault(message, Place(function.name), is_in_function=True)
-        context.opset_imports = versions_of(model) | versions_of(function)
+        # With its own imports too, since a clash with the model's would hide any other fault.
+        for versions in (versions_of(model), versions_of(model) | versions_of(function)):
+            context.opset_imports = versions
+            if message := _error_of(checker.check_function, function, context):
+                yield _fault(message, Place(function.name), is_in_function=True)
         for message, place in _graph_errors(_body_of(function), context, []):
             yield _fault(message, place, is_in_function=True)
 
@@ -217,16 +218,20 @@ def _type_faults(model: ModelProto, unsound: set[Place], *, with_claims: bool) -
         if not pieces:
             yield _fault(text, Place(""))
             return
-        typed = _typed_values(model)
+        numbers = list(map(int, pieces[::2]))
+        typed = _typed_values(model, [nodes[n] for n in numbers if n < first_in_function])
+        at_fault, starved = set[int](), set[int]()
         outer = 0  # the node outside functions that is at fault, or that calls the one at fault
-        for number, cause in zip(map(int, pieces[::2]), pieces[1::2], strict=True):
+        for number, cause in zip(numbers, pieces[1::2], strict=True):
             outer = number if number < first_in_function else outer
-            if not _ONLY_A_PATH.fullmatch(cause):
-                failed.add(outer)
-                # A node also fails for want of the types that a failed node should have given.
-                has_types = typed.issuperset(filter(None, nodes[outer].input))
-                if has_types and _UNREAD_WEIGHT not in cause:
-                    yield _type_fault(cause, nodes[number], number >= first_in_function)
+            if _ONLY_A_PATH.fullmatch(cause):
+                continue
+            # A node also fails for want of the types that a failed node should have given.
+            has_types = typed.issuperset(filter(None, nodes[outer].input))
+            (at_fault if has_types else starved).add(outer)
+            if has_types and _UNREAD_WEIGHT not in cause:
+                yield _type_fault(cause, nodes[number], number >= first_in_function)
+        failed |= at_fault or starved
 
 
 def _type_fault(cause: str, node: NodeProto, is_in_function: bool) -> Fault:
@@ -238,9 +243,16 @@ def _type_fault(cause: str, node: NodeProto, is_in_function: bool) -> Fault:
     return fault
 
 
-def _typed_values(model: ModelProto) -> set[str]:
+def _typed_values(model: ModelProto, stopped: list[NodeProto]) -> set[str]:
+    """As strict inference sees them: what the `stopped` nodes make has only its declared type."""
+    inferred = _declared_values(Inferred(model, follow_values=False).graph)
+    lost = {name for node in stopped for name in node.output} - _declared_values(model.graph)
+    return inferred - lost
+
+
+def _declared_values(main: GraphProto) -> set[str]:
     typed: set[str] = set()
-    for graph in all_graphs(Inferred(model, follow_values=False).graph):
+    for graph in all_graphs(main):
         typed.update(value.name for value in declarations(graph) if types.is_known(value.type))
         typed.update(initializer_names(graph))
     return typed
