@@ -45,7 +45,9 @@ def test_a_name_is_found_inside_subgraphs_but_not_inside_other_names():
     assert [node.output[0] for node in nodes_mentioning(graph, ["x"])] == ["xx", "y"]
 
 
-@pytest.mark.parametrize(("name", "opset"), [("t5_decoder", 21), ("vit_dynamo", 13)])
+@pytest.mark.parametrize(
+    ("name", "opset"), [("t5_decoder", 21), ("t5_decoder", 12), ("vit_dynamo", 13)]
+)
 def test_skipping_operators_does_not_change_a_conversion(name, opset, monkeypatch):
     quick = version_converter.convert_version(exported(name), opset)
     monkeypatch.setattr(Converter, "candidates", Traversal.candidates)
@@ -84,3 +86,18 @@ def test_stale_sizes_are_cleared_though_no_node_is_added():
     )
     result = version_converter.convert_version(model, 21)
     assert run(result, {"x": np.ones((2, 4), np.float32)})["s"].tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (int8[3] x) => (int8[3] y) { y = Add(x, x) }",
+        "g (float[3] x) => (float[3] y) { a = Cast<to = 3>(x) b = Add(a, a) y = Cast<to = 1>(b) }",
+        "g () => (float[1] y) <int8[1] a = {1}> { b = Add(a, a) y = Cast<to = 1>(b) }",
+        "g (float[3] x) => (int8[3] y) { a = custom.F(x) y = Add(a, a) }",
+    ],
+    ids=["an input", "an inner value", "a weight", "only a claim"],
+)
+def test_a_type_that_the_target_lacks_is_found_wherever_it_comes_from(text):
+    with pytest.raises(version_converter.ConvertError, match="int8"):
+        version_converter.convert_version(parse(text, opset=14), 13)

@@ -14,7 +14,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, Va
 
 from onnxlink._stack import lazy
 from onnxlink.analysis import schemas
-from onnxlink.fast import Census
+from onnxlink.fast import Census, NodeTable
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import canonical, versions_of
@@ -23,8 +23,11 @@ from onnxlink.graph.walk import by_name, declarations, reads, subgraphs
 IsOpaque = Callable[[str, str], bool]  # by domain and op_type: whether inference cannot see into it
 
 
-def withdraw_claims(model: ModelProto) -> Claims:
-    """Take the claims out of `model`, but for those on what unknown operators return."""
+def withdraw_claims(model: ModelProto, table: NodeTable) -> Claims:
+    """Take the claims out of `model`, but for those on what unknown operators return.
+
+    `table` has the nodes of its graph, in any order.
+    """
     versions = versions_of(model)
     local = {(canonical(function.domain), function.name) for function in model.functions}
 
@@ -36,7 +39,10 @@ def withdraw_claims(model: ModelProto) -> Claims:
 
     for function in model.functions:
         _withdraw_from_function(function, is_opaque)
-    return Claims(model.graph, is_opaque, is_top=True)
+    is_plain = not table.has_subgraphs and not any(
+        is_opaque(d, op) for d, op, _ in table.operators()
+    )
+    return Claims(model.graph, is_opaque, is_top=True, is_plain=is_plain)
 
 
 def _withdraw_from_function(function: FunctionProto, is_opaque: IsOpaque) -> None:
@@ -49,7 +55,15 @@ def _withdraw_from_function(function: FunctionProto, is_opaque: IsOpaque) -> Non
 class Claims:
     """The claims that have been withdrawn from one graph and its subgraphs."""
 
-    def __init__(self, graph: GraphProto, is_opaque: IsOpaque, *, is_top: bool = False) -> None:
+    def __init__(
+        self,
+        graph: GraphProto,
+        is_opaque: IsOpaque,
+        *,
+        is_top: bool = False,
+        is_plain: bool = False,
+    ) -> None:
+        """A graph that `is_plain` is known to have no subgraph and no opaque node."""
         self._graph = graph
         inputs = [] if is_top else graph.input
         self._held = GraphProto(value_info=graph.value_info, output=graph.output, input=inputs)
@@ -63,7 +77,7 @@ class Claims:
                 types.forget_shape(value.type)
         self._ends = {} if is_top else by_name([*graph.input, *graph.output])
         self._inner: dict[int, list[Claims]] = {}
-        for position, node in enumerate(graph.node):
+        for position, node in enumerate(() if is_plain else graph.node):
             if is_opaque(node.domain, node.op_type):
                 for name in self._claimed.keys() & node.output[:]:
                     self._admit(name, with_sizes=True)

@@ -15,6 +15,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, checker, shap
 
 from onnxlink.analysis.claims import withdraw_claims
 from onnxlink.analysis.inference import Inferred
+from onnxlink.fast import NodeTable
 from onnxlink.graph import types
 from onnxlink.graph.calls import calls_with_graph_arguments
 from onnxlink.graph.edit import copy_of, remove_where
@@ -60,9 +61,13 @@ def structure_error(model: ModelProto) -> str | None:
     return _error_of(checker.check_model, model)
 
 
-def first_error(model: ModelProto) -> str | None:
-    """What onnx's full check says, which is quick."""
-    return structure_error(model) or _inference_error(model)
+def passes_full_check(model: ModelProto) -> bool:
+    """Whether onnx's checker and its strict inference both accept the model, which is quick."""
+    if not calls_with_graph_arguments(model):
+        message = _error_of(checker.check_model, model, full_check=True)
+        if message is None or _UNREAD_WEIGHT not in message:
+            return message is None
+    return not (structure_error(model) or _inference_error(model))
 
 
 def diagnose(model: ModelProto) -> list[Fault]:
@@ -207,7 +212,7 @@ def _type_faults(model: ModelProto, unsound: set[Place], *, with_claims: bool) -
     for number, node in enumerate(model_nodes(model)):
         node.name = f"#{number}"
     if not with_claims:
-        withdraw_claims(model)
+        withdraw_claims(model, NodeTable(model.graph))
     failed = {number for number, node in enumerate(nodes) if _place_of(node) in unsound}
     for _ in range(_MOST_ROUNDS):
         for owner in owners(model):

@@ -21,7 +21,7 @@ from onnx import (
 )
 
 from onnxlink._stack import lazy
-from onnxlink.analysis import folding, inference
+from onnxlink.analysis import folding, inference, schemas
 from onnxlink.analysis.surroundings import Array, NoSurroundings, Surroundings
 from onnxlink.analysis.ties import Ties
 from onnxlink.graph import types
@@ -184,6 +184,14 @@ class Facts:
     @lazy
     def inference(self) -> inference.Inference:
         return inference.Inference(self._as_model())
+
+    @lazy
+    def types_in_use(self) -> set[str] | None:
+        """The types of the graph's values as schemas spell them, if inference finds them all."""
+        found = self.inference.first.all_types(len(self.index.producers))
+        if found is None or not all(map(types.tensor_part, found)):
+            return None
+        return set(map(schemas.type_string, found))
 
     def _makes(self, name: str) -> bool:
         return self.defines(name) and name not in self._stands_for

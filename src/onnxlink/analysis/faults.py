@@ -13,8 +13,8 @@ from onnxlink.analysis.diagnosis import (
     Fault,
     Place,
     diagnose,
-    first_error,
     one_line,
+    passes_full_check,
     places,
     structure_error,
 )
@@ -43,7 +43,7 @@ def check_against(
 
     onnxruntime runs many files that the checker rejects, so sources are never refused.
     """
-    if not first_error(result.proto) or not first_error(model := _checkable(result)):
+    if passes_full_check(result.proto) or passes_full_check(model := _checkable(result)):
         return
     require_readable_depth(result.proto)
     faults = diagnose(model)

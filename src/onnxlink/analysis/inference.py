@@ -22,7 +22,7 @@ from onnxlink._errors import InvalidModelError
 from onnxlink._stack import lazy
 from onnxlink.analysis.claims import withdraw_claims
 from onnxlink.analysis.surroundings import Surroundings
-from onnxlink.fast import declared_sizes, is_surely_sorted
+from onnxlink.fast import NodeTable, declared_sizes, declared_types, is_surely_sorted
 from onnxlink.graph import types
 from onnxlink.graph.binding import substitute_attributes
 from onnxlink.graph.calls import CallGraph, callee_id, calls_with_graph_arguments
@@ -64,6 +64,13 @@ class Inferred:
         value = self._values.get(name)
         return 0 if value is None else value.type.tensor_type.elem_type
 
+    def all_types(self, count: int) -> list[TypeProto] | None:
+        """The distinct types in the top graph, if all the `count` values of its nodes have one."""
+        graph = self.graph
+        found = declared_types(graph) + list(map(types.type_of_tensor, graph.initializer[:]))
+        is_complete = len(graph.value_info) == count and not graph.sparse_initializer
+        return found if is_complete and all(map(types.is_known, found)) else None
+
     def subgraph_inputs(self, node: NodeProto, position: int) -> list[TypeProto]:
         """What `node` passes to one of its subgraphs."""
         twin = self._nodes.get(tuple(node.output))
@@ -91,11 +98,12 @@ class Inference:
 
     def __init__(self, model: ModelProto) -> None:
         """Uses `model` up."""
-        if not is_surely_sorted(model.graph):
+        table = NodeTable(model.graph)
+        if not is_surely_sorted(model.graph, table):
             with suppress(InvalidModelError):  # the values in a cycle have no types
                 Index(model.graph).sort()
         self._model = model
-        self._claims = withdraw_claims(model)
+        self._claims = withdraw_claims(model, table)
 
     @lazy
     def first(self) -> Inferred:

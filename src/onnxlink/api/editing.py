@@ -14,7 +14,6 @@ from onnxlink.analysis.lookup import captured_values
 from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of, part_of
 from onnxlink.glue.fitting import fitted
-from onnxlink.graph.imports import respell_default_domain
 from onnxlink.linking import inserting
 from onnxlink.linking.wires import WiredPart
 from onnxlink.origins.artifact import Artifact, Values
@@ -58,7 +57,6 @@ def edit(
     inserted: dict[str, Artifact] = {}
     with about(label_of(artifact)):
         if fix or shapes or bind or parts:
-            respell_default_domain(skeleton.proto)
             report.add(drop_training_info(skeleton.proto, "the edited model"))
             sizes = Sizes(skeleton.proto, report)
             sizes.fix(fix)

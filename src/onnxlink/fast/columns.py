@@ -134,6 +134,13 @@ def nodes_as_graph(function: FunctionProto) -> GraphProto:
     return GraphProto.FromString(graph_of(rows))
 
 
+def nodes_of_each_kind(owner: GraphProto | FunctionProto) -> list[NodeProto]:
+    """The first of each set of top-level nodes that differ only in names, inputs and outputs."""
+    tails = NodeTable(owner).tails()
+    firsts = dict(zip(reversed(tails), reversed(range(len(tails))), strict=True))
+    return list(map(owner.node.__getitem__, sorted(firsts.values())))
+
+
 def nodes_mentioning(graph: GraphProto, names: Collection[str]) -> list[NodeProto]:
     """The nodes that have one of `names` anywhere inside them, and perhaps some others."""
     if len(names) > _MOST_SOUGHT:

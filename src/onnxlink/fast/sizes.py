@@ -1,16 +1,18 @@
-"""The sizes that a graph declares, without touching its values one by one."""
+"""The sizes and types that a graph declares, without touching its values one by one."""
 
 from __future__ import annotations
 
-from onnx import GraphProto
+from onnx import GraphProto, TypeProto
 
+from onnxlink.fast.columns import NodeTable
 from onnxlink.fast.views import VIEWS
 
 
-def declared_sizes(graph: GraphProto) -> set[int | str]:
+def declared_sizes(graph: GraphProto | NodeTable) -> set[int | str]:
     """Every number and symbolic name in a declared shape, in subgraphs too."""
     found: set[int | str] = set()
-    pending = [VIEWS["GraphTypes"].FromString(graph.SerializeToString())]
+    content = graph.source if isinstance(graph, NodeTable) else graph.SerializeToString()
+    pending = [VIEWS["GraphTypes"].FromString(content)]
     while pending:
         view = pending.pop()
         if view.DESCRIPTOR.name == "Dimension":
@@ -18,3 +20,9 @@ def declared_sizes(graph: GraphProto) -> set[int | str]:
         else:
             pending += [inner for _, inner in view.ListFields()]
     return found
+
+
+def declared_types(graph: GraphProto) -> list[TypeProto]:
+    """The distinct types of a graph's own inputs and value_info."""
+    view = VIEWS["GraphTypeRows"].FromString(graph.SerializeToString())
+    return list(map(TypeProto.FromString, {*view.input.type[:], *view.value_info.type[:]}))

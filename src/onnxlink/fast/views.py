@@ -48,6 +48,8 @@ _FIELDS = {
     "GraphTails": ("GraphProto", "node:[Tail]"),
     "FunctionTails": ("FunctionProto", "node:[Tail]"),
     "GraphTypes": ("GraphProto", "node:NodeTypes input:Typed output:Typed value_info:Typed"),
+    "GraphTypeRows": ("GraphProto", "input:TypeRows value_info:TypeRows"),
+    "TypeRows": ("ValueInfoProto", "type:[bytes]"),
     "NodeTypes": ("NodeProto", "attribute:AttributeTypes"),
     "AttributeTypes": ("AttributeProto", "g:GraphTypes graphs:GraphTypes"),
     "Typed": ("ValueInfoProto", "type:Type"),

@@ -23,11 +23,11 @@ Versions = dict[str, int]
 FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
 ANY_DEFAULT_OPSET = 13  # for nodes of our own, in a model that imports no default opset
 
-_DEFAULT_DOMAIN_ALIAS = NodeProto(domain="ai.onnx").SerializeToString()
+DEFAULT_DOMAIN_ALIAS = "ai.onnx"
 
 
 def canonical(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
+    return "" if domain == DEFAULT_DOMAIN_ALIAS else domain
 
 
 def versions_of(owner: ModelProto | FunctionProto) -> Versions:
@@ -53,15 +53,12 @@ def respell_default_domain(model: ModelProto) -> None:
     """Write the domain `ai.onnx` as "", the one spelling that the checker takes everywhere."""
     importers: list[ModelProto | FunctionProto] = [model, *model.functions]
     for importer in importers:
-        if any(entry.domain == "ai.onnx" for entry in importer.opset_import[:]):
+        if any(entry.domain == DEFAULT_DOMAIN_ALIAS for entry in importer.opset_import[:]):
             set_versions(importer, versions_of(importer))
-    if _DEFAULT_DOMAIN_ALIAS in model.SerializeToString():
-        for node in model_nodes(model):
-            if node.domain == "ai.onnx":
-                node.domain = ""
-    for function in model.functions:
-        if function.domain == "ai.onnx":
-            function.domain = ""
+    users: list[NodeProto | FunctionProto] = [*model_nodes(model), *model.functions]
+    for user in users:
+        if user.domain == DEFAULT_DOMAIN_ALIAS:
+            user.domain = ""
 
 
 def released_with(versions: Mapping[str, int]) -> int:

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TypeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto
 
+from onnxlink.fast import nodes_of_each_kind
 from onnxlink.graph import types
 from onnxlink.graph.calls import display_name, function_id
 from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, canonical
 from onnxlink.graph.walk import (
+    all_nodes,
     declarations,
     describe_node,
     initializer_names,
-    model_nodes,
     subgraphs,
     tensors,
+    training_graphs,
 )
 
 OLDEST_IR = 3  # the first with opset imports
@@ -66,10 +68,19 @@ def _needs(model: ModelProto) -> Iterator[Need]:
         for name in (value.name for value in model.graph.input if value.name in weights):
             yield Need(4, f"the default of the input {name!r}")
     yield from _graph_needs(model.graph)
-    for node in model_nodes(model):
-        yield from _node_needs(node)
-    for tensor in tensors(model):
-        yield from _element_needs(tensor.data_type, f"the tensor {tensor.name!r}")
+    graph = model.graph
+    kinds = GraphProto(node=nodes_of_each_kind(graph))
+    holders: list[GraphProto | FunctionProto] = [
+        kinds,
+        *training_graphs(model),
+        *model.functions[:],
+    ]
+    for owner in holders:
+        for node in all_nodes(owner):
+            yield from _node_needs(node)
+    for holder in (*graph.initializer[:], *graph.sparse_initializer[:], *holders):
+        for tensor in tensors(holder):
+            yield from _element_needs(tensor.data_type, f"the tensor {tensor.name!r}")
 
 
 def _graph_needs(graph: GraphProto) -> Iterator[Need]:

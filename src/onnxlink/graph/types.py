@@ -16,7 +16,7 @@ from onnx import (
     helper,
 )
 
-from onnxlink.fast import Census, declared_sizes
+from onnxlink.fast import Census, NodeTable, declared_sizes
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import all_graphs, declarations
 
@@ -112,10 +112,10 @@ def forget_shape(type_: TypeProto) -> None:
         tensor.ClearField("shape")
 
 
-def forget_declared_unknowns(model: ModelProto) -> None:
-    """`forget_unknown_sizes`, for every value that the model declares."""
+def forget_declared_unknowns(model: ModelProto, table: NodeTable | None = None) -> None:
+    """`forget_unknown_sizes`, for every value that the model declares. `table` is its graph's."""
     values = [value for function in model.functions for value in function.value_info[:]]
-    if any(map(means_unknown, declared_sizes(model.graph))):
+    if any(map(means_unknown, declared_sizes(table or model.graph))):
         values += [value for graph in all_graphs(model.graph) for value in declarations(graph)]
     for value in values:
         forget_unknown_sizes(value.type)

@@ -26,6 +26,7 @@ from onnxlink.fast import Census
 
 _attributes_of = attrgetter("attribute")
 
+_TENSOR = AttributeProto.TENSOR
 GRAPH_TYPES = frozenset({AttributeProto.GRAPH, AttributeProto.GRAPHS})
 _PLAIN_TYPES = frozenset(
     {
@@ -174,6 +175,8 @@ def _attribute_contents(nodes: Iterable[NodeProto]) -> list[object]:
 
 
 def _contents(attribute: AttributeProto) -> list[object]:
+    if attribute.type == _TENSOR and attribute.HasField("t"):  # usual, and much quicker
+        return [attribute.t]
     single: list[object] = []
     for name in ("t", "g", "sparse_tensor"):
         if attribute.HasField(name):

@@ -12,7 +12,6 @@ from onnxlink.graph.imports import (
     ANY_DEFAULT_OPSET,
     Versions,
     raise_ir_version,
-    respell_default_domain,
     set_ir_version,
     set_versions,
     versions_of,
@@ -116,7 +115,6 @@ def joined_doc_strings(owners: Sequence[tuple[str, ModelProto | GraphProto]]) ->
 
 def _prepare(part: WiredPart, report: Report) -> None:
     model = part.skeleton.proto
-    respell_default_domain(model)
     if model.training_info:
         del model.training_info[:]
         report.dropped.append(f"the training_info of {part.name}")

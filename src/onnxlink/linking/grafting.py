@@ -17,7 +17,6 @@ from onnxlink.graph.imports import (
     ANY_DEFAULT_OPSET,
     FIRST_IR_WITH_CONSTANT_INITIALIZERS,
     Versions,
-    respell_default_domain,
     set_ir_version,
     set_versions,
     versions_of,
@@ -41,13 +40,11 @@ class Host:
 
     def __init__(self, skeleton: Skeleton, report: Report) -> None:
         self._skeleton, self._report = skeleton, report
-        respell_default_domain(skeleton.proto)
         self._labels = Labels.of(*owners(skeleton.proto))
 
     def take(self, name: str, source: Skeleton) -> Graft:
         """Bring a copy of a part to the host's opsets. It can then be placed many times."""
         part = WiredPart(name, source).working_copy()
-        respell_default_domain(part.skeleton.proto)
         self._share_opsets(part)
         self._skeleton.take_weights_of(part.skeleton)
         self._take_functions(part)

@@ -15,7 +15,6 @@ from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name,
 from onnxlink.graph.edit import remove_inputs
 from onnxlink.graph.imports import (
     FIRST_IR_WITH_CONSTANT_INITIALIZERS,
-    respell_default_domain,
     set_ir_version,
     set_versions,
     used_domains,
@@ -79,7 +78,6 @@ def replace(skeleton: Skeleton, parts: Mapping[str, Replacement]) -> Report:
 def _bring_to_one_opset(skeleton: Skeleton) -> Report:
     """A part is converted once, to the model's opset, and must then suit every function."""
     model = skeleton.proto
-    respell_default_domain(model)
     set_ir_version(model, max(model.ir_version, FIRST_IR_WITH_CONSTANT_INITIALIZERS))
     own = versions_of(model)
     others = {pair for function in model.functions for pair in versions_of(function).items()}

@@ -23,8 +23,15 @@ class Conformance:
     def __init__(self, schema: OpSchema, source: OpSchema | None = None) -> None:
         """`source` is a schema that the nodes are known to fit."""
         self._schema = schema
+        self._lost = None if source is None else _lost_types(source, schema)
         self._fitting: set[tuple[int, ...]] = set()
         self._is_decided_by_first = source is not None and _only_first_type_narrows(source, schema)
+
+    def may_refuse(self, facts: Facts) -> bool:
+        """False if no value of the graph has a type that the schema has lost."""
+        if self._lost is None or facts.types_in_use is None:
+            return True
+        return not self._lost.isdisjoint(facts.types_in_use)
 
     def require(self, node: NodeProto, facts: Facts) -> None:
         """Refuse types that the schema does not take. A type that cannot be known is trusted."""
@@ -59,17 +66,28 @@ def _require_fit(node: NodeProto, schema: OpSchema, facts: Facts) -> None:
 
 
 def narrowed_types(source: OpSchema, target: OpSchema) -> set[str]:
-    """The type variables of `source` that `target` allows less, or ties to another.
+    """The type variables of `source` that `target` allows less, or ties to another."""
+    pairs = _paired_parameters(source, target)
+    return _newly_tied(pairs) | {old.type_str for old, new in pairs if not old.types <= new.types}
 
-    A parameter that only one of them has is left out or written by a rule.
-    """
-    narrowed: set[str] = set()
-    tied_to: dict[str, str] = {}
-    for old, new in _paired(source.inputs, target.inputs) + _paired(source.outputs, target.outputs):
-        first = tied_to.setdefault(new.type_str, old.type_str)
-        if first != old.type_str or not old.types <= new.types:
-            narrowed |= {first, old.type_str}
-    return narrowed
+
+def _lost_types(source: OpSchema, target: OpSchema) -> set[str] | None:
+    """The types that some parameter no longer takes. None if others may fail too."""
+    pairs = _paired_parameters(source, target)
+    lost = {type_ for old, new in pairs for type_ in old.types - new.types}
+    return None if _newly_tied(pairs) else lost
+
+
+def _newly_tied(pairs: list[tuple[Parameter, Parameter]]) -> set[str]:
+    tied_to: dict[str, set[str]] = {}
+    for old, new in pairs:
+        tied_to.setdefault(new.type_str, set()).add(old.type_str)
+    return {variable for tied in tied_to.values() if len(tied) > 1 for variable in tied}
+
+
+def _paired_parameters(source: OpSchema, target: OpSchema) -> list[tuple[Parameter, Parameter]]:
+    """A parameter that only one of them has is left out or written by a rule."""
+    return _paired(source.inputs, target.inputs) + _paired(source.outputs, target.outputs)
 
 
 def _only_first_type_narrows(source: OpSchema, target: OpSchema) -> bool:

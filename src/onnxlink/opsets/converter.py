@@ -97,7 +97,9 @@ class Converter(Traversal):
         if source is None or id_ in self.context.calls.functions:
             return True
         way = route(domain, op_type, source, place.targets.get(domain, source))
-        return bool(way.rules or way.conformance)
+        if way.rules or way.conformance is None:
+            return bool(way.rules)
+        return way.conformance.may_refuse(place.facts)
 
     def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
         domain, op_type = node.domain, node.op_type

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from onnxlink._errors import LinkError
 from onnxlink._report import Conversion, Report
 from onnxlink.graph.calls import CallGraph, FunctionId, display_name
-from onnxlink.graph.imports import Versions, respell_default_domain, versions_of
+from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.opsets import steps
 from onnxlink.opsets.converter import Converter
 from onnxlink.opsets.gaps import new_gap
@@ -20,7 +20,6 @@ from onnxlink.storage.skeleton import Skeleton
 
 def convert(skeleton: Skeleton, targets: Versions) -> Report:
     """Move the graph and all its functions. A `ConversionError` spoils the skeleton."""
-    respell_default_domain(skeleton.proto)
     calls = CallGraph(skeleton.proto)
     converter = Converter(skeleton, calls, operator_versions(skeleton, calls) | targets)
     return run_converter(converter, targets) if converter.has_work else Report()

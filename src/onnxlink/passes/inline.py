@@ -12,7 +12,7 @@ from onnxlink._errors import LinkError
 from onnxlink._report import Report
 from onnxlink.graph.calls import CallGraph, FunctionId, display_name, function_id
 from onnxlink.graph.edit import remove_where
-from onnxlink.graph.imports import Versions, respell_default_domain, versions_of
+from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.graph.names import Labels
 from onnxlink.graph.walk import root_graphs
 from onnxlink.opsets.converter import Converter
@@ -38,7 +38,6 @@ class Inlining:
 
 def inline(skeleton: Skeleton, targets: Versions, request: Inlining) -> Report:
     """Inline the functions of `request`. With `targets`, the whole model is converted first."""
-    respell_default_domain(skeleton.proto)
     run = _Run(skeleton, targets, request)
     require_size(skeleton.proto, run.calls, run.chosen, request.max_nodes)
     run.bring_to_one_opset()

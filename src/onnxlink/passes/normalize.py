@@ -9,9 +9,16 @@ from onnx import GraphProto, ModelProto
 from onnxlink._errors import InvalidModelError
 from onnxlink._report import Report
 from onnxlink.analysis import schemas
-from onnxlink.fast import NodeTable, declared_sizes, is_surely_sorted
+from onnxlink.fast import Census, NodeTable, declared_sizes, is_surely_sorted
 from onnxlink.graph.calls import callee_id
-from onnxlink.graph.imports import as_imports, canonical, used_domains, versions_of
+from onnxlink.graph.imports import (
+    DEFAULT_DOMAIN_ALIAS,
+    as_imports,
+    canonical,
+    respell_default_domain,
+    used_domains,
+    versions_of,
+)
 from onnxlink.graph.index import Index
 from onnxlink.graph.types import forget_declared_unknowns, means_unknown
 from onnxlink.graph.walk import all_nodes
@@ -22,23 +29,27 @@ from onnxlink.storage.skeleton import Skeleton
 # onnxruntime reads a domain that is not imported at the newest version it knows. These versions
 # are recent enough to agree with that, and old enough for it to have all their kernels.
 _ASSUMED = {"": 21, ML: 4}
+_WRITTEN_ALIAS = b"\x07ai.onnx"  # with its length, so that `ai.onnx.ml` is not taken for it
 
 
 def normalize(skeleton: Skeleton, *, keep_sizes: bool = False) -> Report:
-    """Sort the nodes, add missing imports, and clear sizes such as `-1` that mean unknown.
+    """Sort the nodes, complete the imports, and clear sizes such as `-1` that mean unknown.
 
     With `keep_sizes` those stay as they are written, as they do in onnx's own tools.
     """
     model = skeleton.proto
     table = NodeTable(model.graph)
+    domains = Census(model.graph).written_domains() if table.has_subgraphs else table.domains()
+    if DEFAULT_DOMAIN_ALIAS in domains or _may_have_alias_elsewhere(model):
+        respell_default_domain(model)
     # A bare graph has no imports.
-    notes = _add_missing_imports(model, table) if model.ir_version else []
+    notes = _add_missing_imports(model, set(map(canonical, domains))) if model.ir_version else []
     if not is_surely_sorted(model.graph, table):
         with suppress(InvalidModelError):  # a cycle is for the check of a result to report
             if Index(model.graph).sort():
                 notes.append("put the nodes in topological order")
     if not keep_sizes:
-        forget_declared_unknowns(model)
+        forget_declared_unknowns(model, table)
     return Report(notes=notes)
 
 
@@ -62,10 +73,13 @@ def borrowed_together(
     return pair
 
 
-def _add_missing_imports(model: ModelProto, table: NodeTable) -> list[str]:
-    used = (
-        used_domains([model.graph]) if table.has_subgraphs else {*map(canonical, table.domains())}
-    )
+def _may_have_alias_elsewhere(model: ModelProto) -> bool:
+    """Outside the nodes of the main graph."""
+    holders = [*model.opset_import[:], *model.functions[:], *model.training_info[:]]
+    return any(_WRITTEN_ALIAS in holder.SerializeToString() for holder in holders)
+
+
+def _add_missing_imports(model: ModelProto, used: set[str]) -> list[str]:
     missing = sorted(used - versions_of(model).keys())
     added = {domain: _assumed_version(model, domain) for domain in missing}
     model.opset_import.extend(as_imports(added))

@@ -14,7 +14,6 @@ from onnxlink.analysis.facts import Context
 from onnxlink.analysis.scopes import Scope, Scopes, require_matches, scope_advice
 from onnxlink.graph.binding import body_graph, set_body
 from onnxlink.graph.imports import (
-    respell_default_domain,
     set_ir_version,
     set_versions,
     used_domains,
@@ -35,7 +34,6 @@ _FIRST_IR_WITH_FUNCTIONS = 8
 def outline(skeleton: Skeleton, globs: Sequence[str]) -> Report:
     """Turn the scopes that match into calls. Without globs, the outermost ones that repeat."""
     model = skeleton.proto
-    respell_default_domain(model)
     set_ir_version(model, max(model.ir_version, _FIRST_IR_WITH_FUNCTIONS))
     context = Context.of(skeleton)
     Index(model.graph).sort()
