@@ -27,7 +27,7 @@ from onnxlink.graph import types
 from onnxlink.graph.binding import substitute_attributes
 from onnxlink.graph.calls import CallGraph, callee_id, calls_with_graph_arguments
 from onnxlink.graph.edit import copy_of
-from onnxlink.graph.imports import Versions, as_imports, used_domains, versions_of
+from onnxlink.graph.imports import Versions, as_imports, used_domains, versions_of, written_domains
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
@@ -99,6 +99,7 @@ class Inference:
     def __init__(self, model: ModelProto) -> None:
         """Uses `model` up."""
         table = NodeTable(model.graph)
+        _import_all(model, table)
         if not is_surely_sorted(model.graph, table):
             with suppress(InvalidModelError):  # the values in a cycle have no types
                 Index(model.graph).sort()
@@ -134,6 +135,7 @@ class Inference:
 def type_fault(model: ModelProto) -> str | None:
     """What strict inference objects to, if the types of all the inputs are known."""
     if all(types.is_known(value.type) for value in model.graph.input):
+        _import_all(model, NodeTable(model.graph))
         try:
             shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
         except _FAILURES as error:
@@ -173,7 +175,13 @@ def add_functions_and_imports(model: ModelProto, calls: CallGraph, versions: Ver
         _compute_every_output(function)
         missing = used_domains([function]) - versions_of(function).keys()
         function.opset_import.extend(as_imports({d: versions.get(d, 1) for d in missing}))
-    model.opset_import.extend(as_imports(dict.fromkeys(used_domains([model.graph]), 1) | versions))
+    model.opset_import.extend(as_imports(versions))
+
+
+def _import_all(model: ModelProto, table: NodeTable) -> None:
+    """Inference refuses a domain that is not imported, as that of a pass's own nodes may be."""
+    missing = written_domains(model.graph, table) - versions_of(model).keys()
+    model.opset_import.extend(as_imports(dict.fromkeys(missing, 1)))
 
 
 def _compute_every_output(function: FunctionProto) -> None:

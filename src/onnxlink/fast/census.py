@@ -59,10 +59,6 @@ class Census:
     def op_types(self) -> list[str]:
         return self._column("op_type")
 
-    @property
-    def has_value_info(self) -> bool:
-        return any(level.value_info.name for level in self._levels)
-
     def written_domains(self) -> set[str]:
         """The domains of the nodes, spelt as they are there."""
         named = self._column("domain")

@@ -27,7 +27,7 @@ _MOST_SOUGHT = 16  # to look for more names takes longer than to visit every nod
 class NodeTable:
     """The top-level nodes of a graph or function, as they were when the table was made.
 
-    Outside this package, use only its flags, `operators`, `domains`, `column` and `made`.
+    Outside this package, use only its flags, `operators`, `domains`, `column` and `names`.
     """
 
     def __init__(self, owner: GraphProto | FunctionProto) -> None:
@@ -114,9 +114,9 @@ class NodeTable:
         made_at = map(producers.get, cells, repeat(-1))
         return any(map(ge, made_at, _positions(cells)))
 
-    def made(self) -> list[str]:
-        """The values that the nodes make."""
-        return [name.decode() for name in self.cells("output") if name and name != ROW_END]
+    def names(self, field: str) -> list[str]:
+        """The values that the nodes have as an `input` or an `output`."""
+        return list(map(bytes.decode, set(self.cells(field)) - {b"", ROW_END}))
 
     def _rows_of(self, content: bytes) -> list[bytes]:
         rows: list[bytes] = VIEWS[f"{self._kind}Rows"].FromString(content).node[:]

@@ -76,9 +76,10 @@ class Rewrite:
             if (old := present.get(name)) is None:
                 attributes.append(new)
             else:
-                if old.doc_string:
-                    new.doc_string = old.doc_string
+                doc_string = old.doc_string
                 old.CopyFrom(new)
+                if doc_string:
+                    old.doc_string = doc_string
 
     # Inputs and outputs
 

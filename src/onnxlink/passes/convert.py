@@ -14,7 +14,7 @@ from onnxlink.opsets.gaps import new_gap
 from onnxlink.opsets.refusal import ConversionError, opset_name
 from onnxlink.opsets.target import convertible, operator_versions
 from onnxlink.passes.ir_version import lower
-from onnxlink.passes.loosen import loosen, shape_readers, shape_readers_in
+from onnxlink.passes.loosen import loosen, shape_readers
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -34,8 +34,7 @@ def run_converter(
     converter.run()
     report = Report()
     if converter.rewritten:
-        in_doubt = shape_readers(context.skeleton) > shape_readers_in(context.calls)
-        report.add(loosen(context.skeleton, in_doubt=in_doubt))
+        report.add(loosen(context.skeleton, shape_readers(context.calls)))
     for domain in asked:
         target = converter.targets[domain]
         if before.get(domain, target) != target:
@@ -75,8 +74,7 @@ def on_a_copy(
 
         raise with_nearest(error, targets.get(domain, own), own, attempt) from None
     if report.expanded:
-        in_doubt = shape_readers(skeleton) > shape_readers(fresh_copy())
-        report.add(loosen(skeleton, in_doubt=in_doubt))
+        report.add(loosen(skeleton, shape_readers(CallGraph(fresh_copy().proto))))
     if any(version < sources.get(domain, 0) for domain, version in targets.items()):
         report.add(lower(skeleton, ir_version, targets))
     if gap := new_gap(skeleton, sources):

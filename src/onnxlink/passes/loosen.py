@@ -15,11 +15,11 @@ from onnxlink._report import Report
 from onnxlink._text import counted
 from onnxlink.analysis.facts import Context
 from onnxlink.analysis.inference import TRIAL_SIZE
-from onnxlink.fast import Census, declared_sizes
+from onnxlink.fast import Census, NodeTable, declared_sizes
 from onnxlink.graph import types
 from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.types import Shape, Size
-from onnxlink.graph.walk import all_nodes, by_name, declarations, owners, subgraphs
+from onnxlink.graph.walk import all_nodes, by_name, declarations, subgraphs
 from onnxlink.storage.skeleton import Skeleton
 
 _SHAPE_READERS = ("Shape", "Size")
@@ -44,26 +44,33 @@ class _Claim:
         return [self.declared[axis] for axis in axes] * len(self.values)
 
 
-def loosen(skeleton: Skeleton, *, in_doubt: bool = False) -> Report:
+def loosen(skeleton: Skeleton, shape_readers_before: int | None = None) -> Report:
     """Clear the declared sizes that inference from the facts refutes.
 
-    One stale number casts doubt on all. Then, or if `in_doubt`, a number stays only if inference
-    proves it. The graph's inputs are never changed, nor are the outputs that no node reads.
+    One stale number casts doubt on all, and so do more shape readers than there were before. Then
+    a number stays only if inference proves it. The graph's inputs are never changed, nor are the
+    outputs that no node reads.
     """
-    graph = skeleton.proto.graph
-    census = Census(graph)
-    outputs = by_name(graph.output).keys() & census.read_names()
-    if not (census.has_value_info or census.has_subgraphs or outputs):
+    graph, context = skeleton.proto.graph, Context.of(skeleton)
+    table = context.calls.root_tables[0]
+    read = Census(graph).read_names() if table.has_subgraphs else table.names("input")
+    outputs = by_name(graph.output).keys() & read
+    if not (graph.value_info or table.has_subgraphs or outputs):
         return Report()
-    inference = Context.of(skeleton).main_facts().inference
+    in_doubt = (
+        shape_readers_before is not None and shape_readers(context.calls) > shape_readers_before
+    )
+    inference = context.main_facts().inference
     symbols = {s for s in declared_sizes(GraphProto(input=graph.input)) if isinstance(s, str)}
     cleared = []
-    for claim in _claims(graph, inference.at_trial_size().graph, outputs):
+    for claim in _claims(graph, inference.at_trial_size().graph, table, outputs):
         cleared += _clear_refuted(claim, symbols)
     is_stale = any(isinstance(size, int) for size in cleared)
     if not is_stale and in_doubt:  # too weak a reason to change the interface, unless it must
         outputs &= {n.input[0] for n in all_nodes(graph) if n.op_type in _SHAPE_READERS and n.input}
-    for claim in _claims(graph, inference.final.graph, outputs) if is_stale or in_doubt else ():
+    for claim in (
+        _claims(graph, inference.final.graph, table, outputs) if is_stale or in_doubt else ()
+    ):
         # A loop that runs no iteration takes its sizes from what its body declares.
         if not (claim.is_output and claim.is_in_subgraph):
             cleared += _clear_unproven(claim)
@@ -73,20 +80,14 @@ def loosen(skeleton: Skeleton, *, in_doubt: bool = False) -> Report:
     return Report(notes=[f"cleared {sizes} that inference does not bear out"])
 
 
-def shape_readers(skeleton: Skeleton) -> int:
+def shape_readers(calls: CallGraph) -> int:
     """How many nodes a runtime may replace by a declared size."""
-    op_types = [name for owner in owners(skeleton.proto) for name in Census(owner).op_types()]
-    return sum(map(op_types.count, _SHAPE_READERS))
-
-
-def shape_readers_in(calls: CallGraph) -> int:
-    """The same count, for the model as it was when `calls` was made."""
     uses = [calls.root_uses, *calls.uses.values()]
     return sum(count for used in uses for id_, count in used.items() if id_[1] in _SHAPE_READERS)
 
 
 def _claims(
-    graph: GraphProto, inferred: GraphProto, main_outputs: set[str] | None = None
+    graph: GraphProto, inferred: GraphProto, table: NodeTable, main_outputs: set[str] | None = None
 ) -> Iterator[_Claim]:
     """`inferred` is `graph` after inference. Of the main graph, only `main_outputs` count."""
     known, inputs, nothing = by_name(declarations(inferred)), by_name(graph.input[:]), TypeProto()
@@ -101,11 +102,11 @@ def _claims(
             declared, shape = (types.shape_of(TypeProto.FromString(type_)) for type_ in key)
             if declared is not None:
                 yield _Claim(declared, shape, values is outputs, main_outputs is None, group)
-    if Census(graph).has_subgraphs:
+    if table.has_subgraphs:
         for node, twin in zip(graph.node, inferred.node, strict=False):
             if node.attribute and node.output == twin.output:
-                for pair in zip(subgraphs(node), subgraphs(twin), strict=False):
-                    yield from _claims(*pair)
+                for inner, other in zip(subgraphs(node), subgraphs(twin), strict=False):
+                    yield from _claims(inner, other, NodeTable(inner))
 
 
 def _clear_refuted(claim: _Claim, input_symbols: set[str]) -> list[Size]:

@@ -9,7 +9,7 @@ from onnx import GraphProto, ModelProto
 from onnxlink._errors import InvalidModelError
 from onnxlink._report import Report
 from onnxlink.analysis import schemas
-from onnxlink.fast import Census, NodeTable, declared_sizes, is_surely_sorted
+from onnxlink.fast import NodeTable, declared_sizes, is_surely_sorted
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.imports import (
     DEFAULT_DOMAIN_ALIAS,
@@ -18,6 +18,7 @@ from onnxlink.graph.imports import (
     respell_default_domain,
     used_domains,
     versions_of,
+    written_domains,
 )
 from onnxlink.graph.index import Index
 from onnxlink.graph.types import forget_declared_unknowns, means_unknown
@@ -39,7 +40,7 @@ def normalize(skeleton: Skeleton, *, keep_sizes: bool = False) -> Report:
     """
     model = skeleton.proto
     table = NodeTable(model.graph)
-    domains = Census(model.graph).written_domains() if table.has_subgraphs else table.domains()
+    domains = written_domains(model.graph, table)
     if DEFAULT_DOMAIN_ALIAS in domains or _may_have_alias_elsewhere(model):
         respell_default_domain(model)
     # A bare graph has no imports.

@@ -61,7 +61,7 @@ class Nesting:
         names = [name or op_type for name, op_type in zip(names, op_types, strict=True)]
         candidates = [at for at, op_type in enumerate(op_types) if op_type in callee_names]
         parameters = parameters_of(function)
-        labels = Labels([*parameters, *table.made(), *names] if candidates else [])
+        labels = Labels([*parameters, *table.names("output"), *names] if candidates else [])
         bodies = {}
         for at in candidates:
             call = function.node[at]
