@@ -49,7 +49,7 @@ def in_place_of_the_fast_routes():
     with (
         mock.patch.object(flattener, "Splicer", PlainSplicer),
         mock.patch.object(callee, "template_of", PlainTemplate),
-        mock.patch.object(nesting.Nesting, "body_of", return_value=None),
+        mock.patch.object(nesting.Nesting, "template_for", return_value=None),
     ):
         yield
 

@@ -5,9 +5,15 @@ protobuf do the loops. Each has a plain twin in the tests. Import from the packa
 """
 
 from onnxlink.fast.census import Census
-from onnxlink.fast.columns import NodeTable, nodes_as_graph, nodes_mentioning, nodes_of_each_kind
+from onnxlink.fast.columns import (
+    NodeTable,
+    may_use,
+    nodes_as_graph,
+    nodes_mentioning,
+    nodes_of_each_kind,
+)
 from onnxlink.fast.order import is_surely_sorted
-from onnxlink.fast.sheets import Sheet
+from onnxlink.fast.sheets import Sheet, prefixed
 from onnxlink.fast.sizes import declared_sizes, declared_types
 from onnxlink.fast.splicing import Replacer, Splicer
 from onnxlink.fast.stamps import Template
@@ -22,7 +28,9 @@ __all__ = [
     "declared_sizes",
     "declared_types",
     "is_surely_sorted",
+    "may_use",
     "nodes_as_graph",
     "nodes_mentioning",
     "nodes_of_each_kind",
+    "prefixed",
 ]

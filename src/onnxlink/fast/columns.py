@@ -5,10 +5,13 @@ from __future__ import annotations
 import secrets
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from itertools import accumulate, compress, count, repeat
-from operator import contains, eq, ge
+from operator import contains, eq
 from typing import Any
 
+import numpy as np
+from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import FunctionProto, GraphProto, NodeProto
 
@@ -110,9 +113,11 @@ class NodeTable:
 
     def reads_ahead(self, producers: dict[bytes, int]) -> bool:
         """Whether some node has an input that is not made before it."""
-        cells = self.cells("input")
-        made_at = map(producers.get, cells, repeat(-1))
-        return any(map(ge, made_at, _positions(cells)))
+        cells, end = self.cells("input"), -2
+        made_at = np.fromiter(
+            map((producers | {ROW_END: end}).get, cells, repeat(-1)), int, len(cells)
+        )
+        return bool((made_at >= np.cumsum(made_at == end)).any())
 
     def names(self, field: str) -> list[str]:
         """The values that the nodes have as an `input` or an `output`."""
@@ -139,6 +144,17 @@ def nodes_of_each_kind(owner: GraphProto | FunctionProto) -> list[NodeProto]:
     tails = NodeTable(owner).tails()
     firsts = dict(zip(reversed(tails), reversed(range(len(tails))), strict=True))
     return list(map(owner.node.__getitem__, sorted(firsts.values())))
+
+
+def may_use(holder: Message, domains: Collection[str]) -> bool:
+    """False if no node anywhere in `holder` spells its domain as one of these."""
+    content = holder.SerializeToString()
+    return any(not domain or _as_written(domain) in content for domain in domains)
+
+
+@lru_cache(maxsize=64)
+def _as_written(domain: str) -> bytes:
+    return NodeProto(domain=domain).SerializeToString()
 
 
 def nodes_mentioning(graph: GraphProto, names: Collection[str]) -> list[NodeProto]:

@@ -1,4 +1,4 @@
-"""Bodies as text in which all names change at once, so that nested ones are written only once."""
+"""Writing flat nodes anew, with all their names changed at once."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _BETWEEN_NODES = ROW_END + NAME_END
 
 
 class Sheet:
-    """The nodes of a flat table. Its columns are the inputs, the outputs and the node names."""
+    """A body as text, which goes into another body without being written or parsed.
+
+    Its columns are the inputs, the outputs and the node names.
+    """
 
     def __init__(
         self,
@@ -28,8 +31,10 @@ class Sheet:
         """
         self._parameters = list(map(str.encode, parameters))
         marks = {name: _HOLE + name + _HOLE for name in self._parameters}
-        marks |= {b"": b"", ROW_END: ROW_END}
-        inputs, outputs = (_marked(table.cells(field), marks) for field in ("input", "output"))
+        inputs, outputs = (
+            NAME_END.join([*_renamed(table, field, _OWN, marks), b""]).split(_BETWEEN_NODES)[:-1]
+            for field in ("input", "output")
+        )
         names = [
             _OWN + name + NAME_END if name else NAME_END for name in map(str.encode, node_names)
         ]
@@ -46,9 +51,8 @@ class Sheet:
 
     def write(self, prefix: bytes, arguments: Sequence[bytes]) -> bytes:
         """A serialized graph, with `prefix` on every name but the parameters and the empty ones."""
-        columns = zip(("input", "output", "name"), self._filled(prefix, arguments), strict=True)
-        fields = [per_node(field, text.split(NAME_END)[:-1]) for field, text in columns]
-        return graph_of(map(b"".join, zip(*fields, self._tails, strict=False)))
+        columns = [text.split(NAME_END)[:-1] for text in self._filled(prefix, arguments)]
+        return _graph(columns, self._tails)
 
     def _filled(self, prefix: bytes, arguments: Sequence[bytes]) -> list[bytes]:
         given = dict(zip(self._parameters, arguments, strict=True))
@@ -60,7 +64,26 @@ class Sheet:
         return filled
 
 
-def _marked(cells: list[bytes], marks: dict[bytes, bytes]) -> list[bytes]:
-    """The text of each node."""
-    as_own = (_OWN + (NAME_END + _OWN).join(cells)).split(NAME_END)
-    return NAME_END.join([*map(marks.get, cells, as_own), b""]).split(_BETWEEN_NODES)[:-1]
+def prefixed(
+    table: NodeTable, prefix: bytes, given: Mapping[bytes, bytes], node_names: Sequence[str]
+) -> bytes:
+    """As `Sheet.write`, with less work for nodes that are written just once."""
+    between = NAME_END + _BETWEEN_NODES + prefix
+    names = (prefix + between.join(map(str.encode, node_names))).split(NAME_END)
+    if "" in node_names:
+        names[::2] = [b"" if name == prefix else name for name in names[::2]]
+    inputs, outputs = (_renamed(table, field, prefix, given) for field in ("input", "output"))
+    return _graph([inputs, outputs, names], table.tails())
+
+
+def _renamed(
+    table: NodeTable, field: str, prefix: bytes, given: Mapping[bytes, bytes]
+) -> list[bytes]:
+    cells, fixed = table.cells(field), {**given, b"": b"", ROW_END: ROW_END}
+    with_prefix = (prefix + (NAME_END + prefix).join(cells)).split(NAME_END)
+    return list(map(fixed.get, cells, with_prefix))
+
+
+def _graph(columns: Sequence[list[bytes]], tails: list[bytes]) -> bytes:
+    fields = map(per_node, ("input", "output", "name"), columns)
+    return graph_of(map(b"".join, zip(*fields, tails, strict=False)))

@@ -13,7 +13,8 @@ from operator import itemgetter
 import numpy as np
 from onnx import GraphProto
 
-from onnxlink.fast.sheets import Sheet
+from onnxlink.fast.columns import NodeTable
+from onnxlink.fast.sheets import Sheet, prefixed
 
 Stamp = Callable[[Sequence[bytes]], bytes]
 
@@ -33,8 +34,20 @@ class Template:
         self.stamps: dict[tuple[int, ...], Stamp] = {}
 
     @classmethod
-    def by_columns(cls, sheet: Callable[[], Sheet]) -> Template:
-        return cls(lambda names: sheet().write(names[0] + b"/", names[1:]))
+    def of_sheet(cls, sheet: Sheet) -> Template:
+        return cls(lambda names: sheet.write(names[0] + b"/", names[1:]))
+
+    @classmethod
+    def by_columns(
+        cls, table: NodeTable, parameters: Sequence[str], node_names: Callable[[], list[str]]
+    ) -> Template:
+        def write(names: Sequence[bytes]) -> bytes:
+            given = dict(zip(map(str.encode, parameters), names[1:], strict=True))
+            content = prefixed(table, names[0] + b"/", given, node_names())
+            table.free()
+            return content
+
+        return cls(write)
 
     @classmethod
     def plain(cls, place: Callable[[str, list[str]], GraphProto]) -> Template:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from onnx import GraphProto, ModelProto
+from onnx import FunctionProto, GraphProto, ModelProto
 
 from onnxlink._errors import InvalidModelError
 from onnxlink._report import Report
 from onnxlink.analysis import schemas
-from onnxlink.fast import NodeTable, declared_sizes, is_surely_sorted
+from onnxlink.fast import NodeTable, declared_sizes, is_surely_sorted, may_use
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.imports import (
     DEFAULT_DOMAIN_ALIAS,
@@ -30,7 +30,6 @@ from onnxlink.storage.skeleton import Skeleton
 # onnxruntime reads a domain that is not imported at the newest version it knows. These versions
 # are recent enough to agree with that, and old enough for it to have all their kernels.
 _ASSUMED = {"": 21, ML: 4}
-_WRITTEN_ALIAS = b"\x07ai.onnx"  # with its length, so that `ai.onnx.ml` is not taken for it
 
 
 def normalize(skeleton: Skeleton, *, keep_sizes: bool = False) -> Report:
@@ -76,8 +75,12 @@ def borrowed_together(
 
 def _may_have_alias_elsewhere(model: ModelProto) -> bool:
     """Outside the nodes of the main graph."""
-    holders = [*model.opset_import[:], *model.functions[:], *model.training_info[:]]
-    return any(_WRITTEN_ALIAS in holder.SerializeToString() for holder in holders)
+    functions = model.functions[:]
+    importers: list[ModelProto | FunctionProto] = [model, *functions]
+    spelt = {entry.domain for importer in importers for entry in importer.opset_import[:]}
+    spelt.update(function.domain for function in functions)
+    holders = [*functions, *model.training_info[:]]
+    return DEFAULT_DOMAIN_ALIAS in spelt or any(may_use(h, [DEFAULT_DOMAIN_ALIAS]) for h in holders)
 
 
 def _add_missing_imports(model: ModelProto, used: set[str]) -> list[str]:
@@ -88,7 +91,9 @@ def _add_missing_imports(model: ModelProto, used: set[str]) -> list[str]:
     versions = versions_of(model)
     for function in model.functions:
         lacking = versions.keys() - versions_of(function).keys()
-        for domain in sorted(lacking & used_domains([function])) if lacking else ():
+        if not lacking or not may_use(function, lacking):
+            continue
+        for domain in sorted(lacking & used_domains([function])):
             function.opset_import.add(domain=domain, version=versions[domain])
             imported = opset_name(domain, versions[domain])
             notes.append(f"added the missing import of {imported} to the function {function.name}")

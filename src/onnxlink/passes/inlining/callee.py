@@ -9,7 +9,7 @@ from functools import partial
 from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto, helper
 
 from onnxlink._errors import InvalidModelError
-from onnxlink.fast import NodeTable, Sheet, Template
+from onnxlink.fast import NodeTable, Template
 from onnxlink.graph.binding import Body, distinct_node_names, name_nodes
 from onnxlink.graph.calls import display_name, function_id
 from onnxlink.graph.edit import remove_where
@@ -20,12 +20,11 @@ class _TooManyArgumentsError(InvalidModelError, RuntimeError):
     """Programs written for onnx.inliner catch a RuntimeError here."""
 
 
-def sheet_of(table: NodeTable, parameters: list[str]) -> Sheet:
-    """A body without calls to inline, in which each node has a name of its own."""
-    names = distinct_node_names(table.column("name"), partial(table.column, "op_type"))
-    sheet = Sheet(table, parameters, names)
-    table.free()
-    return sheet
+def template_by_columns(table: NodeTable, parameters: list[str]) -> Template:
+    def node_names() -> list[str]:
+        return distinct_node_names(table.column("name"), partial(table.column, "op_type"))
+
+    return Template.by_columns(table, parameters, node_names)
 
 
 def parameters_of(function: FunctionProto) -> list[str]:
@@ -36,7 +35,7 @@ def parameters_of(function: FunctionProto) -> list[str]:
 
 def template_of(body: Body) -> Template:
     if not body.graph.value_info and (table := NodeTable(body.graph)).is_flat:
-        return Template.by_columns(partial(sheet_of, table, body.inputs + body.outputs))
+        return template_by_columns(table, body.inputs + body.outputs)
     name_nodes(body.graph)
     return Template.plain(body.place)
 
@@ -55,10 +54,11 @@ class Callee:
     annotated_call: NodeProto | None = None  # its metadata goes onto the new nodes
 
     @classmethod
-    def of_sheet(cls, function: FunctionProto, sheet: Callable[[], Sheet], label: str) -> Callee:
+    def as_written(cls, function: FunctionProto, template: Template, label: str) -> Callee:
+        """For a function that has nothing to bind."""
         inputs, outputs = function.input[:], function.output[:]
         aliases, _ = _split_outputs(inputs, outputs)
-        return cls(function, label, Template.by_columns(sheet), len(inputs), outputs, aliases)
+        return cls(function, label, template, len(inputs), outputs, aliases)
 
     @classmethod
     def of_body(cls, function: FunctionProto, body: Body, label: str) -> Callee:

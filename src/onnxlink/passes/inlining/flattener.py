@@ -64,8 +64,8 @@ class Flattener:
     def _prepare(self, id_: FunctionId, call: NodeProto) -> Callee:
         function, table = self._calls.functions[id_], self._calls.tables[id_]
         label = self._default_label(id_)
-        if (sheet := self._nesting.body_of(id_)) is not None:
-            return Callee.of_sheet(function, sheet, label)
+        if (template := self._nesting.template_for(id_)) is not None:
+            return Callee.as_written(function, template, label)
         has_calls = any(callee in self._chosen for callee in self._calls.callees[id_])
         body = Body.bind(function, call, has_references=table.has_references or table.has_subgraphs)
         if has_calls or subgraphs(call):

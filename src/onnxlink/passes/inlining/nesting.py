@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from functools import partial
 
 from onnx import NodeProto
 
 from onnxlink._stack import with_stack_room
-from onnxlink.fast import Sheet
+from onnxlink.fast import Sheet, Template
 from onnxlink.graph.binding import distinct_node_names
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id
 from onnxlink.graph.metadata import is_annotated
 from onnxlink.graph.names import Labels
-from onnxlink.passes.inlining.callee import parameters_of, sheet_of
+from onnxlink.passes.inlining.callee import parameters_of, template_by_columns
 
 
 class Nesting:
@@ -30,16 +29,15 @@ class Nesting:
     ) -> None:
         self._calls, self._chosen, self._default_label = calls, chosen, default_label
         self._sheets: dict[FunctionId, Sheet | None] = {}
+        self._ports: dict[FunctionId, tuple[int, int] | None] = {}
 
-    def body_of(self, id_: FunctionId) -> Callable[[], Sheet] | None:
-        """What gives the function's nodes, with the chosen calls among them inlined."""
+    def template_for(self, id_: FunctionId) -> Template | None:
+        """The function's nodes, with the chosen calls among them inlined."""
         if self._is_flat(id_) and not self._chosen_callees(id_):
-            # It is made for each use, since thousands would add up.
-            return partial(
-                sheet_of, self._calls.tables[id_], parameters_of(self._calls.functions[id_])
-            )
+            parameters = parameters_of(self._calls.functions[id_])
+            return template_by_columns(self._calls.tables[id_], parameters)
         sheet = self._sheet(id_)
-        return None if sheet is None else lambda: sheet
+        return None if sheet is None else Template.of_sheet(sheet)
 
     def _is_flat(self, id_: FunctionId) -> bool:
         table = self._calls.tables[id_]
@@ -78,10 +76,15 @@ class Nesting:
 
     def _only_renames(self, call: NodeProto, callee: FunctionId) -> bool:
         """Whether the call names all the ports, and the body makes each output itself."""
-        function, outputs = self._calls.functions[callee], call.output[:]
-        ports = function.input[:] + function.output[:]
-        is_complete = len(outputs) == len(function.output) and all(outputs)
-        is_complete = is_complete and len(call.input) + len(outputs) == len(set(ports)) == len(
-            ports
-        )
-        return is_complete and bool(self._calls.uses[callee]) and not is_annotated(call)
+        outputs = call.output[:]
+        is_complete = (len(call.input), len(outputs)) == self._port_counts(callee) and all(outputs)
+        return is_complete and not is_annotated(call)
+
+    def _port_counts(self, id_: FunctionId) -> tuple[int, int] | None:
+        """None for a function that has no node, or has one name for two ports."""
+        if id_ not in self._ports:
+            function = self._calls.functions[id_]
+            inputs, outputs = function.input[:], function.output[:]
+            fits = self._calls.uses[id_] and len({*inputs, *outputs}) == len(inputs) + len(outputs)
+            self._ports[id_] = (len(inputs), len(outputs)) if fits else None
+        return self._ports[id_]
