@@ -17,6 +17,8 @@ from onnxlink.cli.settings import Delivery
 _WRITING, _VERIFYING = "Writing", "Verifying"
 _MOST_DIGITS = 18  # of a number that an int64 surely holds
 
+Command = Callable[..., None]
+
 In = Annotated[Path, Argument(metavar="IN", help="The model to read.")]
 Json = Annotated[bool, Option("--json", help="Print as JSON.", rich_help_panel=_WRITING)]
 Opset = Annotated[int | None, Option(metavar="N", help="The opset of the result.")]
@@ -25,24 +27,6 @@ Dedupe = Annotated[
     Option(
         "--dedupe/--no-dedupe", help="Store equal weights once (the default).", show_default=False
     ),
-]
-Share = Annotated[
-    list[str] | None, Option(metavar="INPUT", help="One input for all parts that have this name.")
-]
-Input = Annotated[
-    list[str] | None,
-    Option("--input", metavar="NAME=PART.IN", help="Feed a part from the input NAME."),
-]
-Output = Annotated[
-    list[str] | None,
-    Option(
-        metavar="[NAME=]PART.VALUE",
-        help="An output or inner value to keep. Default: all unread outputs.",
-    ),
-]
-Cast = Annotated[
-    list[str] | None,
-    Option(metavar="PART.IN", help="Cast what feeds this input to its element type."),
 ]
 Inputs = Annotated[
     Path | None,
@@ -88,7 +72,7 @@ def size_in_bytes(text: str) -> int:
         raise typer.BadParameter(str(error)) from None
 
 
-def _delivery(
+def delivery(
     out: Annotated[
         str | None,
         Option("--out", "-o", metavar="OUT", help="The file to write.", rich_help_panel=_WRITING),
@@ -191,16 +175,23 @@ def _delivery(
     )
 
 
-def with_delivery(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags of `_delivery`, which reach it as its first argument."""
-    shared = inspect.signature(_delivery, eval_str=True).parameters
-    own = list(inspect.signature(command, eval_str=True).parameters.values())[1:]
+def with_flags(*groups: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Give a command the flags of each group. What the groups return are its first arguments."""
+    shared = [inspect.signature(group, eval_str=True).parameters for group in groups]
 
-    @wraps(command)
-    def wrapper(**values: Any) -> None:
-        command(_delivery(**{name: values.pop(name) for name in shared}), **values)
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def wrapper(**values: Any) -> None:
+            given = [{name: values.pop(name) for name in flags} for flags in shared]
+            command(*(group(**flags) for group, flags in zip(groups, given, strict=True)), **values)
 
-    parameters = [*own, *shared.values()]
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return wrapper
+        own = list(inspect.signature(command, eval_str=True).parameters.values())[len(groups) :]
+        parameters = own + [flag for flags in shared for flag in flags.values()]
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+        return wrapper
+
+    return decorate
+
+
+with_delivery = with_flags(delivery)

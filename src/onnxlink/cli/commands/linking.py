@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import onnxlink
 from onnxlink.cli import options, terminal
-from onnxlink.cli.options import with_delivery
+from onnxlink.cli.options import with_delivery, with_flags
 from onnxlink.cli.running import run
 from onnxlink.cli.settings import Choices, Delivery
 from onnxlink.cli.sources import is_recipe, model_of
@@ -18,59 +18,69 @@ from onnxlink.cli.sources import is_recipe, model_of
 if TYPE_CHECKING:
     from onnxlink.api.model import Model
 
-Models = Annotated[
-    list[str], Argument(metavar="[NAME=]MODEL...", help="The parts: files, recipes or op:NAME.")
-]
-Wire = Annotated[
-    list[str] | None, Option(metavar="PART.OUT=PART.IN", help="A wire. Both sides may have a *.")
-]
-Each = Annotated[
-    list[str] | None, Option(metavar="PART", help="Run this part on every row of its inputs.")
-]
-MergeCommon = Annotated[
-    bool | None, Option("--merge-common", help="Compute once what several parts compute alike.")
-]
+Strings = dict[str, list[str]]  # a Blueprint's, by its fields
 
 
-@with_delivery
-def chain(
-    delivery: Delivery,
-    models: Models,
-    wire: Wire = None,
-    share: options.Share = None,
-    input_: options.Input = None,
-    output: options.Output = None,
-    cast: options.Cast = None,
-    each: Each = None,
+def _linking(
+    wire: Annotated[
+        list[str] | None,
+        Option(metavar="PART.OUT=PART.IN", help="A wire. Both sides may have a *."),
+    ] = None,
+    share: Annotated[
+        list[str] | None,
+        Option(metavar="INPUT", help="One input for all parts that have this name."),
+    ] = None,
+    input_: Annotated[
+        list[str] | None,
+        Option("--input", metavar="NAME=PART.IN", help="Feed a part from the input NAME."),
+    ] = None,
+    output: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[NAME=]PART.VALUE",
+            help="An output or inner value to keep. Default: all unread outputs.",
+        ),
+    ] = None,
+    cast: Annotated[
+        list[str] | None,
+        Option(metavar="PART.IN", help="Cast what feeds this input to its element type."),
+    ] = None,
+    each: Annotated[
+        list[str] | None, Option(metavar="PART", help="Run this part on every row of its inputs.")
+    ] = None,
     opset: options.Opset = None,
     dedupe: options.Dedupe = None,
-    merge_common: MergeCommon = None,
+    merge_common: Annotated[
+        bool | None, Option("--merge-common", help="Compute once what several parts compute alike.")
+    ] = None,
+) -> tuple[Strings, Choices]:
+    wiring = {"wires": wire, "share": share, "inputs": input_, "casts": cast, "each": each}
+    strings = {key: items or [] for key, items in wiring.items()}
+    return strings, Choices(output or None, opset, dedupe, merge_common)
+
+
+@with_flags(_linking, options.delivery)
+def chain(
+    linking: tuple[Strings, Choices],
+    delivery: Delivery,
+    models: Annotated[
+        list[str], Argument(metavar="[NAME=]MODEL...", help="The parts: files, recipes or op:NAME.")
+    ],
 ) -> None:
     """Link models in a row, finding the wires by name or else by type."""
-    wiring = {"wires": wire, "share": share, "inputs": input_, "casts": cast, "each": each}
-    choices = Choices(output or None, opset, dedupe, merge_common)
-    run(delivery, lambda: _link(models, wiring, choices, is_chain=True))
+    run(delivery, lambda: _link(models, *linking, is_chain=True))
 
 
-@with_delivery
+@with_flags(_linking, options.delivery)
 def link(
+    linking: tuple[Strings, Choices],
     delivery: Delivery,
     models: Annotated[
         list[str], Argument(metavar="[NAME=]MODEL... | RECIPE.toml", help="The parts, or a recipe.")
     ],
-    wire: Wire = None,
-    share: options.Share = None,
-    input_: options.Input = None,
-    output: options.Output = None,
-    cast: options.Cast = None,
-    each: Each = None,
-    opset: options.Opset = None,
-    dedupe: options.Dedupe = None,
-    merge_common: MergeCommon = None,
 ) -> None:
     """Link models by the wires given, or as a recipe says."""
-    wiring = {"wires": wire, "share": share, "inputs": input_, "casts": cast, "each": each}
-    choices = Choices(output or None, opset, dedupe, merge_common)
+    wiring, choices = linking
     name, path = _split_model(models[0])
     if len(models) > 1 or name is not None or not is_recipe(path):
         run(delivery, lambda: _link(models, wiring, choices, is_chain=False))
@@ -116,16 +126,13 @@ def switch(
     )
 
 
-def _link(
-    models: list[str], wiring: dict[str, list[str] | None], choices: Choices, *, is_chain: bool
-) -> Model:
+def _link(models: list[str], wiring: Strings, choices: Choices, *, is_chain: bool) -> Model:
     from onnxlink.api.blueprint import Blueprint, name_parts
     from onnxlink.api.model import part_of
     from onnxlink.cli.recipe import built
 
     named = [(name, part_of(model_of(path))) for name, path in map(_split_model, models)]
-    strings = {key: items or [] for key, items in wiring.items()}
-    return built(Blueprint(name_parts(named), is_chain, **strings), choices)
+    return built(Blueprint(name_parts(named), is_chain, **wiring), choices)
 
 
 def _split_model(text: str) -> tuple[str | None, str]:
