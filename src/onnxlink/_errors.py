@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import difflib
 import heapq
+import operator
 import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import TypeGuard
 
 from onnx.checker import ValidationError
 
@@ -89,6 +91,15 @@ def _shortlist(name: str, choices: list[str]) -> list[str]:
 
     own = runs(name)
     return heapq.nsmallest(_MOST_COMPARED, choices, key=lambda choice: len(own ^ runs(choice)))
+
+
+def is_whole_number(value: object) -> TypeGuard[int]:
+    """Of Python or of numpy. A bool is not one."""
+    try:
+        operator.index(value)  # type: ignore[arg-type]
+    except TypeError:
+        return False
+    return not isinstance(value, bool)
 
 
 def require_type(value: object, expected: type, parameter: str) -> None:

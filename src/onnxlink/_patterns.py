@@ -12,12 +12,16 @@ def as_list(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
+def matching(glob: str, names: Collection[str]) -> list[str]:
+    """A name that is there is not read as a glob."""
+    return [glob] if glob in names else [name for name in names if fnmatchcase(name, glob)]
+
+
 def select(globs: str | Iterable[str], names: Collection[str], what: str) -> list[str]:
     """The names that any glob matches, in their own order. Each glob must match some."""
     found: set[str] = set()
     for glob in as_list(globs):
-        matches = [glob] if glob in names else [n for n in names if fnmatchcase(n, glob)]
-        if not matches:
+        if not (matches := matching(glob, names)):
             raise LinkError(f"No {what} matches {glob!r}. {suggestion(glob, names)}")
         found.update(matches)
     return [name for name in names if name in found]

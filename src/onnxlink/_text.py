@@ -6,6 +6,7 @@ import os
 import re
 from fractions import Fraction
 
+_LONGEST_VALUE = 40
 _CONTINUATION = "\n  "
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?) ?(?:([kmgt])(i?))?b?", re.ASCII | re.IGNORECASE)
 
@@ -46,3 +47,15 @@ def parse_size(text: str) -> int:
 def names_a_folder(path: str) -> bool:
     """Whether a path ends in `/` or `/.`, both of which pathlib drops."""
     return os.path.basename(path) in ("", ".", "..")
+
+
+def brief(value: object) -> str:
+    """The value of an attribute, or dots for one that is too long or has no short form."""
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if isinstance(value, float):
+        return f"{value:g}"
+    if isinstance(value, str):
+        return repr(value[:_LONGEST_VALUE])
+    is_short = isinstance(value, int | list) and len(repr(value)) < _LONGEST_VALUE
+    return repr(value) if is_short else "..."

@@ -58,6 +58,12 @@ def evaluate(node: NodeProto, inputs: Sequence[Array | None]) -> list[Array] | N
     return arrays if fits else None
 
 
+def axes_read(shape_node: NodeProto) -> slice:
+    """Of its input, by a Shape or a Size."""
+    bounds = {attribute.name: attribute.i for attribute in shape_node.attribute}
+    return slice(bounds.get("start"), bounds.get("end"))
+
+
 def runtimes_differ_on_slice(size: int, start: int, end: int, step: int) -> bool:
     """Going backwards, onnxruntime takes the largest integer for "to the beginning"."""
     return step < 0 and (start < -size or end >= _INT32_MAX)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from itertools import count
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, ValueInfoProto
 
@@ -16,7 +17,7 @@ from onnxlink._stack import lazy
 from onnxlink.analysis import schemas
 from onnxlink.fast import Census, NodeTable
 from onnxlink.graph import types
-from onnxlink.graph.edit import copy_of
+from onnxlink.graph.edit import compute_every_output, copy_of
 from onnxlink.graph.imports import canonical, versions_of
 from onnxlink.graph.walk import by_name, declarations, reads, subgraphs
 
@@ -72,7 +73,9 @@ class Claims:
         if is_top:
             del graph.output[:]
         else:
-            _compute_every_output(graph)
+            # Inference gives a subgraph's output a shape only if one of its nodes makes it.
+            numbers = count()
+            compute_every_output(graph, lambda name: f"{name}\0{next(numbers)}")
             for value in (*graph.input, *graph.output):
                 types.forget_shape(value.type)
         self._ends = {} if is_top else by_name([*graph.input, *graph.output])
@@ -152,8 +155,7 @@ def _adds_to(claim: TypeProto, inferred: TypeProto) -> bool:
 
 
 def _rank(value: ValueInfoProto | None) -> int | None:
-    shape = None if value is None else types.shape_of(value.type)
-    return None if shape is None else len(shape)
+    return None if value is None else types.rank_of(value.type)
 
 
 def _varies_in_rank(node: NodeProto, known: dict[str, ValueInfoProto]) -> bool:
@@ -166,13 +168,3 @@ def _varies_in_rank(node: NodeProto, known: dict[str, ValueInfoProto]) -> bool:
             if len(set(map(_rank, outputs)) - {None}) > 1:
                 return True
     return False
-
-
-def _compute_every_output(graph: GraphProto) -> None:
-    """Inference gives a subgraph's output a shape only if one of its nodes makes it."""
-    made = {name for node in graph.node for name in node.output[:]}
-    for position, value in enumerate(graph.output):
-        if value.name not in made:
-            copy = f"{value.name}\0{position}"
-            graph.node.add(op_type="Identity", input=[value.name], output=[copy])
-            value.name = copy

@@ -44,7 +44,7 @@ _MOST_ROUNDS = 10
 WRONG_SHAPE = "a declared shape is wrong"
 
 
-class Place(NamedTuple):
+class Spot(NamedTuple):
     name: str  # of a value, a function or a node's first output
     operator: str = ""
 
@@ -52,7 +52,7 @@ class Place(NamedTuple):
 @dataclass(frozen=True)
 class Fault:
     kind: str
-    place: Place
+    place: Spot
     message: str = field(compare=False)
     is_in_function: bool = False
 
@@ -73,7 +73,7 @@ def passes_full_check(model: ModelProto) -> bool:
 def diagnose(model: ModelProto) -> list[Fault]:
     faults = list(_structure_faults(model))
     if not faults and (message := structure_error(model)):
-        faults.append(_fault(message, Place("")))
+        faults.append(_fault(message, Spot("")))
     unsound = {fault.place for fault in faults}
     faults += _type_faults(copy_of(model), unsound, with_claims=True)
     # A wrong claim ends the inference of its subgraph, and misleads that of its readers.
@@ -81,21 +81,21 @@ def diagnose(model: ModelProto) -> list[Fault]:
     return list(dict.fromkeys(faults))
 
 
-def places(model: ModelProto) -> set[Place]:
+def places(model: ModelProto) -> set[Spot]:
     """The places of the nodes outside functions, and of their values."""
     nodes = set(map(_place_of, all_nodes(model.graph)))
-    return nodes | {Place(place.name) for place in nodes}
+    return nodes | {Spot(place.name) for place in nodes}
 
 
 def one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-def _place_of(node: NodeProto) -> Place:
-    return Place(next(filter(None, node.output), node.name), node.op_type)
+def _place_of(node: NodeProto) -> Spot:
+    return Spot(next(filter(None, node.output), node.name), node.op_type)
 
 
-def _fault(message: str, place: Place, is_in_function: bool = False) -> Fault:
+def _fault(message: str, place: Spot, is_in_function: bool = False) -> Fault:
     return Fault(one_line(_PARTICULARS.sub(" ", message)), place, one_line(message), is_in_function)
 
 
@@ -115,12 +115,12 @@ def _structure_faults(model: ModelProto) -> Iterator[Fault]:
         graph=GraphProto(name=model.graph.name),
     )
     if message := structure_error(header):
-        yield _fault(message, Place(""))
+        yield _fault(message, Spot(""))
     context = checker.C.CheckerContext()
     context.ir_version, context.opset_imports = model.ir_version, versions_of(model)
     for value in (*model.graph.input, *model.graph.output):
         if message := _error_of(checker.check_value_info, value, context):
-            yield _fault(f"{message} (in the type of {value.name!r})", Place(value.name))
+            yield _fault(f"{message} (in the type of {value.name!r})", Spot(value.name))
     for message, place in _graph_errors(model.graph, context, []):
         yield _fault(message, place)
     for function in model.functions:
@@ -128,7 +128,7 @@ def _structure_faults(model: ModelProto) -> Iterator[Fault]:
         for versions in (versions_of(model), versions_of(model) | versions_of(function)):
             context.opset_imports = versions
             if message := _error_of(checker.check_function, function, context):
-                yield _fault(message, Place(function.name), is_in_function=True)
+                yield _fault(message, Spot(function.name), is_in_function=True)
         for message, place in _graph_errors(_body_of(function), context, []):
             yield _fault(message, place, is_in_function=True)
 
@@ -142,24 +142,24 @@ def _body_of(function: FunctionProto) -> GraphProto:
 
 def _graph_errors(
     graph: GraphProto, context: Any, outer: list[set[str]]
-) -> Iterator[tuple[str, Place]]:
+) -> Iterator[tuple[str, Spot]]:
     """`outer` has the names that are defined so far in each graph around this one."""
     inputs, weights = [value.name for value in graph.input], initializer_names(graph)
     defined = {*inputs, *weights}
     scopes = [*outer, defined]
     if outer and not graph.name:
-        yield "A subgraph has no name.", Place("")
+        yield "A subgraph has no name.", Spot("")
     for names in (inputs, weights):
         seen: set[str] = set()
         for name in names:
             if name in seen:
-                yield _twice(name), Place(name)
+                yield _twice(name), Spot(name)
             seen.add(name)
     for name in set(weights).difference(inputs) if context.ir_version < 4 else ():
-        yield f"The initializer {name!r} is not listed as an input, as IR 3 requires.", Place(name)
+        yield f"The initializer {name!r} is not listed as an input, as IR 3 requires.", Spot(name)
     for tensor in graph.initializer:
         if message := _error_of(checker.check_tensor, tensor, context):
-            yield message, Place(tensor.name)
+            yield message, Spot(tensor.name)
     for node in graph.node:
         place = _place_of(node)
         for name in filter(None, node.input):
@@ -171,11 +171,11 @@ def _graph_errors(
             yield from _graph_errors(inner, context, scopes)
         for name in filter(None, node.output):
             if any(name in scope for scope in scopes):
-                yield _twice(name), Place(name)
+                yield _twice(name), Spot(name)
             defined.add(name)
     for value in graph.output:
         if value.name not in defined:
-            yield f"No node of its graph makes the output {value.name!r}.", Place(value.name)
+            yield f"No node of its graph makes the output {value.name!r}.", Spot(value.name)
 
 
 def _twice(name: str) -> str:
@@ -202,7 +202,7 @@ def _inference_error(model: ModelProto) -> str | None:
     return None if message is None or _UNREAD_WEIGHT in message.partition("\n")[0] else message
 
 
-def _type_faults(model: ModelProto, unsound: set[Place], *, with_claims: bool) -> Iterator[Fault]:
+def _type_faults(model: ModelProto, unsound: set[Spot], *, with_claims: bool) -> Iterator[Fault]:
     """Uses `model` up. Some faults end inference, so it runs again without the nodes at fault."""
     nodes = [
         NodeProto(name=n.name, op_type=n.op_type, input=n.input, output=n.output)
@@ -221,7 +221,7 @@ def _type_faults(model: ModelProto, unsound: set[Place], *, with_claims: bool) -
             return
         _, *pieces = _FAILING_NODE.split(text)
         if not pieces:
-            yield _fault(text, Place(""))
+            yield _fault(text, Spot(""))
             return
         numbers = list(map(int, pieces[::2]))
         typed = _typed_values(model, [nodes[n] for n in numbers if n < first_in_function])
@@ -244,7 +244,7 @@ def _type_fault(cause: str, node: NodeProto, is_in_function: bool) -> Fault:
     fault = _fault(cause, _place_of(node), is_in_function)
     fault = replace(fault, message=f"{describe_node(node)}: {fault.message}")
     if "existing shape differ" in cause:  # the value's fault, whichever operator makes it
-        return replace(fault, kind=WRONG_SHAPE, place=Place(fault.place.name))
+        return replace(fault, kind=WRONG_SHAPE, place=Spot(fault.place.name))
     return fault
 
 

@@ -128,6 +128,10 @@ class Facts:
             return first
         return self.inference.final.type_of(name) or self._tied_type(name)
 
+    def shape_of(self, name: str) -> types.Shape | None:
+        type_ = self.shaped_type_of(name)
+        return None if type_ is None else types.shape_of(type_)
+
     def element_type(self, name: str) -> int:
         """Zero if it is not known."""
         is_computed = name in self.index.producers and name not in self._stands_for

@@ -11,7 +11,7 @@ from onnxlink._errors import InvalidModelError, warn
 from onnxlink.analysis.diagnosis import (
     WRONG_SHAPE,
     Fault,
-    Place,
+    Spot,
     diagnose,
     one_line,
     passes_full_check,
@@ -77,7 +77,7 @@ def _new_faults(faults: list[Fault], result: ModelProto, sources: list[Skeleton]
 
 
 def _not_renamed(
-    faults: list[Fault], unclaimed: Iterable[Fault], before: set[Place], after: set[Place]
+    faults: list[Fault], unclaimed: Iterable[Fault], before: set[Spot], after: set[Spot]
 ) -> list[Fault]:
     """A place with a new name takes an unclaimed fault of its kind and operator. Returns the rest.
 
@@ -90,14 +90,10 @@ def _not_renamed(
     for fault in faults:
         name, operator = fault.place
         twins = spare[fault.kind, operator]
-        is_traced = any(Place(former, operator) in before for former in _former_names(fault.place))
+        is_traced = any(Spot(former, operator) in before for former in _former_names(fault.place))
         if twins and twins[0].is_in_function:  # a body has any number of copies, under any names
             continue
-        if (
-            not twins
-            or is_traced
-            or (Place(name) in before and Place(twins[-1].place.name) in after)
-        ):
+        if not twins or is_traced or (Spot(name) in before and Spot(twins[-1].place.name) in after):
             new.append(fault)
         else:
             twins.pop()
@@ -114,10 +110,10 @@ def _stale_shapes(source: Skeleton) -> Iterator[Fault]:
             node, twin = index.producer(value.name), found.get(value.name)
             if node and twin and shape_conflict(value.type, twin.type):
                 for name in {value.name, node.output[0]}:
-                    yield Fault(WRONG_SHAPE, Place(name), "")
+                    yield Fault(WRONG_SHAPE, Spot(name), "")
 
 
-def _former_names(place: Place) -> Iterator[str]:
+def _former_names(place: Spot) -> Iterator[str]:
     folders = place.name.split("/")
     return ("/".join(folders[start:]) for start in range(len(folders)))
 

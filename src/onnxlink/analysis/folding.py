@@ -18,17 +18,19 @@ from onnxlink.graph.imports import Versions
 LITERAL_TYPES = {"value_int": "int64", "value_float": "float32", "value_string": "object"}
 
 
-class Known(Surroundings, Protocol):
+class FoldingFacts(Surroundings, Protocol):
     """What folding needs to know of the graph that a node is in."""
 
     versions: Versions
+
+    def shape_of(self, name: str) -> types.Shape | None: ...
 
     def resolved(self, attribute: AttributeProto) -> AttributeProto | None: ...
 
     def array_of(self, tensor: TensorProto) -> Array | None: ...
 
 
-def constant_value(node: NodeProto, known: Known) -> Array | None:
+def constant_value(node: NodeProto, known: FoldingFacts) -> Array | None:
     """The value of a Constant node."""
     for written in node.attribute[:]:
         if (attribute := known.resolved(written)) is None:
@@ -42,7 +44,7 @@ def constant_value(node: NodeProto, known: Known) -> Array | None:
     return None
 
 
-def _dense(sparse: SparseTensorProto, known: Known) -> Array | None:
+def _dense(sparse: SparseTensorProto, known: FoldingFacts) -> Array | None:
     values, indices = known.array_of(sparse.values), known.array_of(sparse.indices)
     if values is None or indices is None:
         return None
@@ -54,7 +56,7 @@ def _dense(sparse: SparseTensorProto, known: Known) -> Array | None:
     return dense
 
 
-def fold(node: NodeProto, known: Known) -> Array | None:
+def fold(node: NodeProto, known: FoldingFacts) -> Array | None:
     """The node's output, if that is the same in every run."""
     if node.domain or not node.input or "" not in known.versions:
         return None
@@ -82,13 +84,10 @@ def fold(node: NodeProto, known: Known) -> Array | None:
     return None if results is None else results[0]
 
 
-def _from_shape(node: NodeProto, known: Known) -> Array | None:
-    type_ = known.shaped_type_of(node.input[0])
-    shape = None if type_ is None else types.shape_of(type_)
-    if shape is None:
+def _from_shape(node: NodeProto, known: FoldingFacts) -> Array | None:
+    if (shape := known.shape_of(node.input[0])) is None:
         return None
-    bounds = {attribute.name: attribute.i for attribute in node.attribute}
-    wanted = shape[bounds.get("start") : bounds.get("end")]
+    wanted = shape[arithmetic.axes_read(node)]
     sizes = [size for size in wanted if isinstance(size, int)]
     if len(sizes) < len(wanted):
         return None

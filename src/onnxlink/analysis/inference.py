@@ -172,7 +172,7 @@ def add_functions_and_imports(model: ModelProto, calls: CallGraph, versions: Ver
     for call in calls_with_graph_arguments(model):
         call.op_type = ""  # unknown types are better than wrong ones
     for function in model.functions:
-        _compute_every_output(function)
+        _copy_returned_inputs(function)
         missing = used_domains([function]) - versions_of(function).keys()
         function.opset_import.extend(as_imports({d: versions.get(d, 1) for d in missing}))
     model.opset_import.extend(as_imports(versions))
@@ -184,7 +184,7 @@ def _import_all(model: ModelProto, table: NodeTable) -> None:
     model.opset_import.extend(as_imports(dict.fromkeys(missing, 1)))
 
 
-def _compute_every_output(function: FunctionProto) -> None:
+def _copy_returned_inputs(function: FunctionProto) -> None:
     """The inference of onnx 1.18 crashes on a function that returns an input of unknown type."""
     for index, name in enumerate(function.output[:]):
         if name in function.input:

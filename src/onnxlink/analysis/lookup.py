@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
 
-from onnx import GraphProto, NodeProto
+from onnx import NodeProto
 
 from onnxlink._errors import MOST_SUGGESTIONS, LinkError, closest, listing, suggestion
-from onnxlink._patterns import captures
+from onnxlink._patterns import captures, matching
 from onnxlink._stack import lazy
 from onnxlink.analysis.regions import Regions
 from onnxlink.graph.calls import display_name
 from onnxlink.graph.imports import feedable_inputs
-from onnxlink.graph.walk import all_graphs, defined_names, describe_node, subgraphs
+from onnxlink.graph.walk import defined_names, describe_node, graphs_inside
 from onnxlink.storage.skeleton import Skeleton
-
-
-def matching(glob: str, names: list[str]) -> list[str]:
-    return [glob] if glob in names else [name for name in names if fnmatchcase(name, glob)]
 
 
 def captured_values(
@@ -32,11 +27,6 @@ def captured_values(
         except LinkError:
             raise Lookup(Regions.of_main_graph(skeleton)).not_found(pattern) from None
         yield from ((pattern, stars, name) for stars, name in found.items())
-
-
-def graphs_inside(node: NodeProto) -> Iterator[GraphProto]:
-    for graph in subgraphs(node):
-        yield from all_graphs(graph)
 
 
 class Lookup:
@@ -79,7 +69,7 @@ class Lookup:
             if glob and node.name == glob and any(node.output):
                 made = listing(filter(None, node.output))
                 return f"{glob!r} is a node, not a value. Name what it makes: {made}."
-            inside = [name for graph in graphs_inside(node) for name in defined_names(graph)]
+            inside = [name for graph in graphs_inside([node]) for name in defined_names(graph)]
             if found := matching(glob, inside):
                 return (
                     f"{found[0]!r} is inside a subgraph of {describe_node(node)}, and only the "

@@ -16,7 +16,7 @@ from onnxlink.graph.walk import (
     all_nodes,
     attribute_graphs,
     constant_tensor,
-    subgraphs,
+    with_inner_nodes,
 )
 from onnxlink.storage.skeleton import Skeleton
 
@@ -92,8 +92,7 @@ class _Numbering:
         return attribute.name, tuple(results)
 
     def _is_repeatable(self, node: NodeProto) -> bool:
-        inner = [each for graph in subgraphs(node) for each in all_nodes(graph)]
-        return all(map(self._is_deterministic, (node, *inner)))
+        return all(map(self._is_deterministic, with_inner_nodes(node)))
 
     def _is_deterministic(self, node: NodeProto) -> bool:
         if node.op_type == "Dropout" and any(node.input[2:]):

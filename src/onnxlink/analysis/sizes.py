@@ -12,7 +12,7 @@ from onnxlink._stack import lazy
 from onnxlink.analysis.facts import Context, Facts
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
-from onnxlink.graph.walk import all_graphs, all_nodes, subgraphs
+from onnxlink.graph.walk import all_graphs, with_inner_nodes
 from onnxlink.storage.skeleton import Skeleton
 
 Axis = tuple[str, int]  # an input, and one of its axes
@@ -52,7 +52,7 @@ class OutputSizes:
     def causes(self, value: ValueInfoProto) -> list[Cause] | None:
         """The cause of each size of a tensor, or None if its rank is not known."""
         claimed = types.shape_of(value.type)
-        traced = _shape(self._traced, value.name)
+        traced = self._traced.shape_of(value.name)
         if not value.type.HasField("tensor_type") or (claimed is None and traced is None):
             return None
         if traced is None:
@@ -90,7 +90,7 @@ class OutputSizes:
             return (self._markers[traced],)
         if not isinstance(claim, int) and claim not in self._axes_named:
             return None
-        sampled = (_shape(self._sampled, name) or ())[axis : axis + 1]
+        sampled = (self._sampled.shape_of(name) or ())[axis : axis + 1]
         if not (sampled and isinstance(sampled[0], int) and sampled[0]):
             if name in self._sized_by_values:
                 return None
@@ -141,8 +141,7 @@ class OutputSizes:
         index = self._traced.index
         first = []
         for node in index.nodes:
-            inner = [each for graph in subgraphs(node) for each in all_nodes(graph)]
-            if any(each.op_type in _SIZED_BY_VALUES for each in (node, *inner)):
+            if any(each.op_type in _SIZED_BY_VALUES for each in with_inner_nodes(node)):
                 first += node.output[:]
         return {*first, *(n for at in index.downstream(first) for n in index.nodes[at].output[:])}
 
@@ -155,8 +154,3 @@ def forget_claimed_sizes(skeleton: Skeleton) -> None:
             for dimension in types.dimensions(value.type):
                 if dimension.HasField("dim_value"):
                     dimension.ClearField("dim_value")
-
-
-def _shape(facts: Facts, name: str) -> types.Shape | None:
-    type_ = facts.shaped_type_of(name)
-    return None if type_ is None else types.shape_of(type_)

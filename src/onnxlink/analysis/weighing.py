@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from onnxlink.analysis.regions import Regions
 from onnxlink.graph.calls import FunctionId, callee_id
-from onnxlink.graph.walk import all_nodes, subgraphs, tensors
+from onnxlink.graph.walk import tensors, with_inner_nodes
 from onnxlink.storage.weights import nominal_size
 
 
@@ -30,9 +30,8 @@ class Scale:
         """The local functions that a node or its subgraphs call."""
         if not self.functions:
             return []
-        node = self.index.nodes[position]
-        inner = [each for graph in subgraphs(node) for each in all_nodes(graph)]
-        return [id_ for id_ in map(callee_id, [node, *inner]) if id_ in self.functions]
+        nodes = with_inner_nodes(self.index.nodes[position])
+        return [id_ for id_ in map(callee_id, nodes) if id_ in self.functions]
 
     def weigh(self, positions: Iterable[int]) -> int:
         return Load(self).add(positions).bytes

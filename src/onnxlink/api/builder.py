@@ -63,7 +63,7 @@ class Builder:
                 advice = [behind_zipmap(parts[end.part or ""], end.name) for end in ends]
                 raise LinkError(" ".join([str(error), *filter(None, advice)])) from None
         artifact = with_constants(artifact, name, constants)
-        self.wiring.add(name, artifact.skeleton, feeds).is_glue = is_glue(artifact)
+        self.wiring.add(name, artifact.skeleton, feeds, is_glue=is_glue(artifact))
         self.artifacts[name] = artifact
 
     def arrange(self, shared_dims: Sequence[str], input_order: Sequence[str]) -> None:

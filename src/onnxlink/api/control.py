@@ -40,9 +40,10 @@ def switch(
     the other. Inputs that match a glob in `optional` are empty unless they are fed.
     """
     branches = {"then": artifact_of(then), "otherwise": artifact_of(otherwise)}
-    parts = [WiredPart.on_its_own(name, branch.skeleton) for name, branch in branches.items()]
-    for part in parts:
-        part.is_glue = is_glue(branches[part.name])
+    parts = [
+        WiredPart.on_its_own(name, branch.skeleton, is_glue=is_glue(branch))
+        for name, branch in branches.items()
+    ]
     inputs = dict.fromkeys(name for part in parts for name in part.feeds)
     empty = select(optional, inputs, "input")
     report = Report()

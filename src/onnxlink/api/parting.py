@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from numbers import Integral
 
 from onnxlink import _patterns as patterns
-from onnxlink._errors import LinkError, about, listing
+from onnxlink._errors import LinkError, about, is_whole_number, listing
 from onnxlink._patterns import filled
 from onnxlink._text import counted
 from onnxlink.analysis.faults import check_against
@@ -155,7 +154,7 @@ def _names(names: str | Iterable[str], parameter: str) -> list[str]:
 def _require_positive(number: int | None, parameter: str) -> None:
     if number is None:
         return
-    if isinstance(number, bool) or not isinstance(number, Integral):
+    if not is_whole_number(number):
         raise TypeError(f"{parameter} must be a whole number, not {number!r}.")
     if number < 1:
         raise LinkError(f"{parameter} must be 1 or more, not {number}.")

@@ -12,7 +12,7 @@ from onnxlink.analysis import schemas
 from onnxlink.analysis.faults import check_against
 from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of
-from onnxlink.graph.calls import FunctionId, callee_id, display_name, function_id
+from onnxlink.graph.calls import FunctionId, callee_id, function_id, spellings
 from onnxlink.graph.imports import Versions, canonical
 from onnxlink.graph.walk import describe_node, model_nodes
 from onnxlink.opsets.target import Opset, requested_versions
@@ -102,18 +102,11 @@ def _run(
 
 
 def _matching(globs: str | Iterable[str], ids: Collection[FunctionId]) -> set[FunctionId]:
-    spellings: dict[str, list[FunctionId]] = {}
+    named: dict[str, list[FunctionId]] = {}
     for id_ in ids:
-        domain, name, overload = id_
-        forms = [
-            name,
-            display_name(("", name, overload)),
-            display_name((domain, name, "")),
-            display_name(id_),
-        ]
-        for form in dict.fromkeys(forms):
-            spellings.setdefault(form, []).append(id_)
-    return {id_ for form in select(globs, spellings, "function") for id_ in spellings[form]}
+        for form in reversed(spellings(id_)):
+            named.setdefault(form, []).append(id_)
+    return {id_ for form in select(globs, named, "function") for id_ in named[form]}
 
 
 def _expansion(globs: list[str], source: Artifact, max_nodes: int) -> Expansion | None:

@@ -6,9 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-from onnx import TensorProto, helper
-
 from onnxlink._errors import LinkError, suggestion
 from onnxlink.graph import types
 from onnxlink.linking.wires import End, Feed
@@ -30,7 +27,7 @@ class Value:
                 raise LinkError(
                     f"Cannot cast {str(feed.source)!r}: it is a {types.describe(type_)}."
                 )
-        feed = replace(self._feed, casts=(*self._feed.casts, _element_type(dtype)))
+        feed = replace(self._feed, casts=(*self._feed.casts, types.element_code(dtype)))
         return Value(self._wiring, feed)
 
     def __repr__(self) -> str:
@@ -49,21 +46,6 @@ def feed_of(value: Value, wiring: Wiring, what: str) -> Feed:
     if value._wiring is not wiring:
         raise LinkError(f"{what} is given {str(value._feed.source)!r}, of another pipeline.")
     return value._feed
-
-
-def _element_type(dtype: Any) -> int:
-    """A name is ONNX's if it is one, so that "float" has 32 bits."""
-    codes = {name.lower(): code for name, code in TensorProto.DataType.items() if code}
-    if isinstance(dtype, str) and dtype.lower() in codes:
-        return codes[dtype.lower()]
-    if isinstance(dtype, int) and dtype in codes.values():
-        return dtype
-    try:
-        return helper.np_dtype_to_tensor_dtype(np.dtype(dtype if dtype is not None else "?!"))
-    except (TypeError, ValueError, KeyError):
-        raise LinkError(
-            f"{dtype!r} is not an element type. {suggestion(str(dtype), codes)}"
-        ) from None
 
 
 class Part:

@@ -12,7 +12,13 @@ from onnxlink.fast import Census, NodeTable, prefixed
 from onnxlink.graph.calls import function_id, rename_functions
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
-from onnxlink.graph.walk import all_graphs, defined_names, initializer_names, training_graphs
+from onnxlink.graph.walk import (
+    all_graphs,
+    defined_names,
+    graphs_inside,
+    initializer_names,
+    training_graphs,
+)
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -114,7 +120,7 @@ class Prefix:
         interface = {(v.name, self.inputs) for v in graph.input}
         interface |= {(v.name, self.outputs) for v in graph.output}
         entries = set(asked.items()) | interface
-        for subgraph in list(all_graphs(graph))[1:]:
+        for subgraph in graphs_inside(graph.node):
             entries |= set(self._asked(subgraph, is_root=False).items())
         around = {n for other in neighbours for g in all_graphs(other) for n in defined_names(g)}
         plain = {name for name, _ in entries} | around

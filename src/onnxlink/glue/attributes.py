@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, NodeProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
 from onnxlink._errors import LinkError
+from onnxlink.graph import types
 
 _ELEMENT_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type")
 _LISTS = (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS)
@@ -61,9 +62,4 @@ def _as_kind(value: Any, kind: int | None) -> Any:
 def _element_type(value: Any) -> Any:
     if isinstance(value, bytes):
         value = value.decode()
-    # onnx's names come first: its `float` has 32 bits, and numpy's 64.
-    if isinstance(value, str) and value.upper() in TensorProto.DataType.keys():  # noqa: SIM118
-        return TensorProto.DataType.Value(value.upper())
-    if isinstance(value, str | type | np.dtype):
-        return helper.np_dtype_to_tensor_dtype(np.dtype(value))
-    return value
+    return types.element_code(value) if isinstance(value, str | type | np.dtype) else value

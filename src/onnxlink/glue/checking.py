@@ -23,7 +23,7 @@ from onnxlink.graph.walk import (
 
 def check_and_mend(model: ModelProto, lines: Sequence[str] = ()) -> None:
     """Check each node, after giving its attributes the types of its schema."""
-    walk = _Walk(model, lines)
+    walk = _Checker(model, lines)
     walk.graph(model.graph, versions_of(model), ())
     for function in model.functions:
         walk.function(function)
@@ -89,7 +89,7 @@ def _describe_parameter(parameter: OpSchema.FormalParameter) -> str:
     return forms.get(parameter.option, "{}").format(parameter.name)
 
 
-class _Walk:
+class _Checker:
     """Visits the nodes in the order of `model_nodes`."""
 
     def __init__(self, model: ModelProto, lines: Sequence[str]) -> None:

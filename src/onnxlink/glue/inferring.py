@@ -9,7 +9,7 @@ from itertools import zip_longest
 from onnx import ModelProto, TensorProto, TypeProto, helper
 
 from onnxlink._errors import LinkError
-from onnxlink.analysis import inference, schemas
+from onnxlink.analysis import inference
 from onnxlink.analysis.facts import Context
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of, remove_initializers, remove_inputs
@@ -82,13 +82,7 @@ def _adopt_types(model: ModelProto, trial: ModelProto) -> None:
 
 def _type_by_schema(model: ModelProto, name: str) -> TypeProto:
     """Some operators have no inference, and a schema that leaves one element type all the same."""
-    facts = Context.of(Skeleton(model)).main_facts()
-    element, node = facts.element_type(name), facts.index.producer(name)
-    schema = node and schemas.schema_at(node.domain, node.op_type, facts.versions[node.domain])
-    if not element and schema and len(schema.outputs) == 1:
-        elements = {f"tensor({key.lower()})": value for key, value in TensorProto.DataType.items()}
-        first, *others = schema.outputs[0].types
-        element = 0 if others else elements.get(first, 0)
+    element = Context.of(Skeleton(model)).main_facts().element_type(name)
     return helper.make_tensor_type_proto(element, None)
 
 

@@ -9,6 +9,7 @@ from onnx import AttributeProto, NodeProto, helper
 from onnx.defs import OpSchema
 
 from onnxlink._errors import LinkError
+from onnxlink._text import brief
 from onnxlink.analysis import schemas
 from onnxlink.glue import fitting
 from onnxlink.glue.functions import called_function
@@ -94,7 +95,7 @@ class Substitute:
             value, default = helper.get_attribute_value(values[name]), site.defaults.get(name)
             if default is None or helper.get_attribute_value(default) != value:
                 raise LinkError(
-                    f"Its attribute {name!r} ({_brief(value)}) would be dropped. Use a function "
+                    f"Its attribute {name!r} ({brief(value)}) would be dropped. Use a function "
                     f"with the parameter {name!r}, or an operator that sets it: op:X<{name}=...>."
                 )
         if function is not None:
@@ -158,12 +159,3 @@ def _named(name: str, attribute: AttributeProto) -> AttributeProto:
     copy = copy_of(attribute)
     copy.name = name
     return copy
-
-
-def _brief(value: object) -> str:
-    if isinstance(value, bytes):
-        return repr(value.decode(errors="replace")[:40])
-    if isinstance(value, float):
-        return f"{value:g}"
-    is_plain = isinstance(value, int) or (isinstance(value, list) and len(repr(value)) < 40)
-    return repr(value) if is_plain else "..."

@@ -13,7 +13,7 @@ from onnxlink.fast import nodes_as_graph
 from onnxlink.graph.edit import copy_of, remove_where
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import each_local, rename
-from onnxlink.graph.types import symbolic_dimensions
+from onnxlink.graph.types import forget_symbols
 from onnxlink.graph.walk import (
     all_nodes,
     attribute_graphs,
@@ -113,8 +113,7 @@ class Body:
             if node.attribute:
                 substitute_attributes(node, lookup)
         # A symbolic name would promise equal sizes at every call.
-        for dimension in symbolic_dimensions(graph):
-            dimension.ClearField("dim_param")
+        forget_symbols(graph)
         del graph.output[:]
         return cls(graph, [*function.input, *captured.values()], function.output[:], [*captured])
 

@@ -39,6 +39,13 @@ def display_name(id_: FunctionId) -> str:
     return f"{domain}{'.' if domain else ''}{name}{':' if overload else ''}{overload}"
 
 
+def spellings(id_: FunctionId) -> list[str]:
+    """What a user may call a function or an operator, from the most exact to the least."""
+    domain, name, overload = id_
+    forms = id_, (domain, name, ""), ("", name, overload), ("", name, "")
+    return list(map(display_name, forms))
+
+
 def count_operators(owner: GraphProto | FunctionProto, table: NodeTable) -> Counter[FunctionId]:
     """How often each operator or function is used in `owner`, subgraphs included."""
     if table.has_subgraphs or (isinstance(owner, FunctionProto) and default_graphs(owner)):
@@ -92,6 +99,10 @@ class CallGraph:
             if not found.isdisjoint(self.callees[id_]):
                 found.add(id_)
         return found
+
+    def uncalled(self) -> set[FunctionId]:
+        """The functions that no run of the model reaches."""
+        return self.functions.keys() - self.reachable(self.root_uses)
 
     def operators(self) -> set[FunctionId]:
         """All that nodes refer to, apart from the local functions."""

@@ -21,6 +21,7 @@ from onnxlink.graph.walk import initializer_names, model_nodes
 Versions = dict[str, int]
 
 FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
+FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
 ANY_DEFAULT_OPSET = 13  # for nodes of our own, in a model that imports no default opset
 
 DEFAULT_DOMAIN_ALIAS = "ai.onnx"

@@ -80,6 +80,10 @@ class Index:
     def defined(self) -> set[str]:
         return {*self.inputs, *initializer_names(self.graph), *self.producers}
 
+    def effects(self) -> set[int]:
+        """The nodes without outputs, which are there for their effect."""
+        return {at for at, node in enumerate(self.nodes) if not any(node.output)}
+
     def producer(self, name: str) -> NodeProto | None:
         position = self.producers.get(name)
         return None if position is None else self.nodes[position]
@@ -211,7 +215,7 @@ class Index:
         if any(inner):
             self._forget()
         live = self.upstream(self.outputs)
-        if effects := {at for at, node in enumerate(self.nodes) if not any(node.output)}:
+        if effects := self.effects():
             gone = self.upstream(cut_off) - live
             effects -= self.downstream(name for at in gone for name in self.nodes[at].output[:])
             live |= effects | self.upstream(name for at in effects for name in self.reads[at])

@@ -22,6 +22,7 @@ from onnxlink.graph.walk import (
 )
 
 OLDEST_IR = 3  # the first with opset imports
+FIRST_IR_WITH_FUNCTIONS = 8
 
 # Element types are numbered in the order of their arrival. This is the last that each version has.
 _LAST_ELEMENT = {3: 15, 4: 16, 9: 20, 10: 22, 11: 23, 12: 24, 13: 26, 14: 28}
@@ -58,7 +59,7 @@ def _needs(model: ModelProto) -> Iterator[Need]:
         yield Need(7, "the training_info")
     for function in model.functions:
         name = f"the function {display_name(function_id(function))!r}"
-        yield Need(8, name)
+        yield Need(FIRST_IR_WITH_FUNCTIONS, name)
         if function.attribute_proto:
             yield Need(9, f"the attribute default in {name}")
         if function.overload:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
+import numpy as np
 from onnx import (
     GraphProto,
     ModelProto,
@@ -16,6 +18,7 @@ from onnx import (
     helper,
 )
 
+from onnxlink._errors import LinkError, suggestion
 from onnxlink.fast import Census, NodeTable, declared_sizes
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import all_graphs, declarations
@@ -32,6 +35,19 @@ _TENSOR_KINDS = ("tensor_type", "sparse_tensor_type")
 def element_name(element_type: int) -> str:
     known = element_type in TensorProto.DataType.values()
     return TensorProto.DataType.Name(element_type).lower() if known else f"type {element_type}"
+
+
+def element_code(dtype: Any) -> int:
+    """From a name, a numpy dtype or a code. ONNX's names come first: its `float` has 32 bits."""
+    codes = {name.lower(): code for name, code in TensorProto.DataType.items() if code}
+    if isinstance(dtype, str) and dtype.lower() in codes:
+        return codes[dtype.lower()]
+    if isinstance(dtype, int) and dtype in codes.values():
+        return dtype
+    with suppress(TypeError, ValueError, KeyError):
+        if dtype is not None:  # to numpy, that is a double
+            return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    raise LinkError(f"{dtype!r} is not an element type. {suggestion(str(dtype), codes)}")
 
 
 def size_of(dimension: Dimension) -> Size:
@@ -87,6 +103,11 @@ def _shape_in(serialized: bytes) -> Shape | None:
     if tensor is None or not tensor.HasField("shape"):
         return None
     return tuple(map(size_of, tensor.shape.dim[:]))
+
+
+def rank_of(type_: TypeProto) -> int | None:
+    shape = shape_of(type_)
+    return None if shape is None else len(shape)
 
 
 def fixed_sizes(type_: TypeProto) -> dict[int, int]:
@@ -223,6 +244,12 @@ def symbolic_dimensions(graph: GraphProto) -> Iterator[Any]:
                     s for spec in specs for d in spec.sharded_dim for s in d.simple_sharding
                 ]
                 yield from (sharding for sharding in shardings if sharding.dim_param)
+
+
+def forget_symbols(graph: GraphProto) -> None:
+    """For a graph that goes where its symbolic names would promise equal sizes."""
+    for dimension in symbolic_dimensions(graph):
+        dimension.ClearField("dim_param")
 
 
 def without_symbols(type_: TypeProto, keep: Callable[[str], bool] = lambda _: False) -> TypeProto:

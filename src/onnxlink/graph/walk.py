@@ -79,6 +79,11 @@ def all_nodes(owner: GraphProto | FunctionProto) -> Iterator[NodeProto]:
             yield from all_nodes(graph)
 
 
+def with_inner_nodes(node: NodeProto) -> list[NodeProto]:
+    """`node`, then every node of its subgraphs."""
+    return [node, *(inner for graph in subgraphs(node) for inner in all_nodes(graph))]
+
+
 def owners(model: ModelProto) -> list[GraphProto | FunctionProto]:
     """All that holds nodes and is not itself in a node."""
     return [*root_graphs(model), *model.functions]
@@ -95,6 +100,11 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
     for node in graph.node:
         for subgraph in subgraphs(node):
             yield from all_graphs(subgraph)
+
+
+def graphs_inside(nodes: Iterable[NodeProto]) -> list[GraphProto]:
+    """The subgraphs of these nodes, at any depth."""
+    return [inner for node in nodes for graph in subgraphs(node) for inner in all_graphs(graph)]
 
 
 def declarations(graph: GraphProto) -> list[ValueInfoProto]:

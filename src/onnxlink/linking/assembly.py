@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from onnx import DeviceConfigurationProto, GraphProto, ModelProto
 
 from onnxlink._report import Rename, Report
-from onnxlink.analysis import schemas
 from onnxlink.graph.imports import (
     ANY_DEFAULT_OPSET,
     Versions,
@@ -19,9 +18,10 @@ from onnxlink.graph.imports import (
 from onnxlink.graph.metadata import Metadata
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import model_nodes
-from onnxlink.linking.functions import gather_functions
+from onnxlink.linking.functions import follow_imports, gather_functions
 from onnxlink.linking.versions import reconcile
 from onnxlink.linking.wires import WiredPart
+from onnxlink.passes.training import drop_training_info
 from onnxlink.storage.encoding import unknown_fields
 from onnxlink.storage.skeleton import Skeleton
 
@@ -41,7 +41,7 @@ class Assembly:
         self.skeleton, self.report = Skeleton(), report
         self.model, self.graph = self.skeleton.proto, self.skeleton.proto.graph
         for part in parts:
-            _prepare(part, report)
+            report.add(drop_training_info(part.skeleton.proto, "the linked model", part.name))
             self.skeleton.take_weights_of(part.skeleton)
         if are_reconciled:
             set_versions(self.model, _imports(parts, {}))
@@ -73,13 +73,9 @@ class Assembly:
         if "" in versions and "" not in agreed:
             versions[""] = max(versions[""], at_least)
         set_versions(self.model, versions)
-        # The checker compares a function's imports with the model's, used or not.
-        for function in (f for part in parts for f in part.skeleton.proto.functions):
-            own = versions_of(function)
-            standard = {d: versions[d] for d in own if d in versions and schemas.newest_version(d)}
-            set_versions(function, own | standard)
         self.model.ir_version = max(part.skeleton.proto.ir_version for part in parts)
         for part in parts:
+            follow_imports(part, versions)
             set_ir_version(part.skeleton.proto, self.model.ir_version)
 
     def _gather_descriptions(self, parts: Sequence[WiredPart]) -> None:
@@ -111,16 +107,6 @@ class Assembly:
 
 def joined_doc_strings(owners: Sequence[tuple[str, ModelProto | GraphProto]]) -> str:
     return "\n\n".join(f"{name}: {owner.doc_string}" for name, owner in owners if owner.doc_string)
-
-
-def _prepare(part: WiredPart, report: Report) -> None:
-    model = part.skeleton.proto
-    if model.training_info:
-        del model.training_info[:]
-        report.dropped.append(f"the training_info of {part.name}")
-        report.warnings.append(
-            f"Dropped the training_info of {part.name}: it does not describe the linked model."
-        )
 
 
 def _imports(parts: Sequence[WiredPart], agreed: Versions) -> Versions:

@@ -7,10 +7,11 @@ from collections.abc import Hashable, Sequence
 from onnx import FunctionProto, GraphProto
 
 from onnxlink._report import Rename, Report
+from onnxlink.analysis import schemas
 from onnxlink.analysis.equality import equal_groups
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name, function_id
 from onnxlink.graph.edit import copy_of
-from onnxlink.graph.imports import set_versions, versions_of
+from onnxlink.graph.imports import Versions, set_versions, versions_of
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import all_nodes, tensors
 from onnxlink.linking.wires import WiredPart
@@ -49,6 +50,14 @@ def gather_functions(parts: Sequence[WiredPart], whole: Skeleton, report: Report
                 new_names[id_] = rivals[body]
         _redirect(part.graph, new_names)
         whole.proto.functions.extend(f for id_, f in calls.functions.items() if id_ in gained)
+
+
+def follow_imports(part: WiredPart, versions: Versions) -> None:
+    """The checker compares a function's imports with the model's, used or not."""
+    for function in part.skeleton.proto.functions:
+        own = versions_of(function)
+        standard = {d: versions[d] for d in own if d in versions and schemas.newest_version(d)}
+        set_versions(function, own | standard)
 
 
 def _redirect(owner: FunctionProto | GraphProto, new_names: dict[FunctionId, str]) -> None:

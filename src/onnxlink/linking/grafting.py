@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx import GraphProto, ModelProto, NodeProto, TypeProto
+from onnx import GraphProto, NodeProto, TypeProto
 
 from onnxlink._errors import LinkError
 from onnxlink._report import Report
@@ -12,27 +12,31 @@ from onnxlink.analysis import schemas
 from onnxlink.graph import types
 from onnxlink.graph.binding import Body, name_nodes
 from onnxlink.graph.calls import CallGraph
-from onnxlink.graph.edit import copy_of, move_initializers, remove_inputs, remove_where
+from onnxlink.graph.edit import (
+    compute_every_output,
+    copy_of,
+    move_initializers,
+    remove_inputs,
+    remove_where,
+)
 from onnxlink.graph.imports import (
     ANY_DEFAULT_OPSET,
-    FIRST_IR_WITH_CONSTANT_INITIALIZERS,
     Versions,
     set_ir_version,
     set_versions,
     versions_of,
 )
+from onnxlink.graph.ir import lowest_version
 from onnxlink.graph.names import Labels, Names
-from onnxlink.graph.types import symbolic_dimensions
-from onnxlink.graph.walk import all_graphs, initializer_names, owners
-from onnxlink.linking.functions import gather_functions
+from onnxlink.graph.types import forget_symbols
+from onnxlink.graph.walk import initializer_names, owners
+from onnxlink.linking.functions import follow_imports, gather_functions
 from onnxlink.linking.wires import WiredPart
 from onnxlink.opsets.refusal import ConversionError, opset_name
 from onnxlink.opsets.target import operator_versions
 from onnxlink.passes.convert import convert
 from onnxlink.passes.weights import as_constants
 from onnxlink.storage.skeleton import Skeleton
-
-_FIRST_IR_WITH_FUNCTIONS, _FIRST_IR_WITH_OVERLOADS, _FIRST_IR_WITH_DEVICES = 8, 10, 11
 
 
 class Host:
@@ -50,7 +54,7 @@ class Host:
         self._take_functions(part)
         self._take_configurations(part)
         model = self._skeleton.proto
-        set_ir_version(model, max(model.ir_version, _ir_version_for(part.skeleton.proto)))
+        set_ir_version(model, max(model.ir_version, lowest_version(part.skeleton.proto)))
         return Graft(name, part.graph, self._labels)
 
     def _share_opsets(self, part: WiredPart) -> None:
@@ -65,11 +69,7 @@ class Host:
             versions.setdefault(domain, version)
         versions.setdefault("", ANY_DEFAULT_OPSET)
         set_versions(model, versions)
-        # The checker compares a function's imports with the model's, used or not.
-        for function in part.skeleton.proto.functions:
-            own = versions_of(function)
-            standard = {d: versions[d] for d in own if d in versions and schemas.newest_version(d)}
-            set_versions(function, own | standard)
+        follow_imports(part, versions)
 
     def _convert(self, part: WiredPart, domain: str, own: int, target: int) -> None:
         if schemas.newest_version(domain) is None:
@@ -113,10 +113,9 @@ class Graft:
         self._name, self._graph, self._labels = name, graph, labels
         self.inputs = [value.name for value in graph.input]
         self.outputs = [value.name for value in graph.output]
-        _compute_every_output(graph)
+        compute_every_output(graph, Names.of_values(graph).fresh)
         # A symbolic name would promise the size that it stands for in the host.
-        for dimension in symbolic_dimensions(graph):
-            dimension.ClearField("dim_param")
+        forget_symbols(graph)
         name_nodes(graph)
         # The names of the weights that a graph was given. Holding the graph keeps its id unique.
         self._stored: dict[int, tuple[GraphProto, dict[str, str]]] = {}
@@ -165,27 +164,3 @@ class Graft:
 def may_miss_fixed_sizes(given: TypeProto, wanted: TypeProto) -> bool:
     """Whether a value may lack a size that a part's input fixes, and that a graft cannot check."""
     return not types.fixed_sizes(wanted).items() <= types.fixed_sizes(given).items()
-
-
-def _compute_every_output(graph: GraphProto) -> None:
-    """Give an Identity to each output that is an input, a weight or another output."""
-    names = Names.of_values(graph)
-    unclaimed = {name for node in graph.node for name in node.output}
-    for value in graph.output:
-        if value.name in unclaimed:
-            unclaimed.remove(value.name)
-        else:
-            node = graph.node.add(op_type="Identity", input=[value.name])
-            value.name = names.fresh(value.name)
-            node.output.append(value.name)
-
-
-def _ir_version_for(part: ModelProto) -> int:
-    if part.configuration:
-        return _FIRST_IR_WITH_DEVICES
-    if any(function.overload for function in part.functions):
-        return _FIRST_IR_WITH_OVERLOADS
-    if part.functions:
-        return _FIRST_IR_WITH_FUNCTIONS
-    has_weights = any(map(initializer_names, all_graphs(part.graph)))
-    return FIRST_IR_WITH_CONSTANT_INITIALIZERS if has_weights else 0

@@ -102,7 +102,7 @@ class _Inserter:
         if changes_type or _may_hold_sizes(given):
             self.stale.symbols |= known.claimed_symbols(given)
             changed = self.place_waiting()[value]
-            is_other_rank = _rank(made) is not None and _rank(made) != _rank(given)
+            is_other_rank = types.rank_of(made) not in (None, types.rank_of(given))
             after = withdraw_downstream(self._skeleton.proto, [changed], ranks_too=is_other_rank)
             self.stale.names |= {changed, *after}
             self._types = None
@@ -185,8 +185,3 @@ def _output_type(part: WiredPart, given: TypeProto) -> TypeProto:
 def _may_hold_sizes(type_: TypeProto) -> bool:
     shape = types.shape_of(type_) or ()
     return len(shape) <= 1 and all(isinstance(n, int) and n <= _MOST_SIZES for n in shape)
-
-
-def _rank(type_: TypeProto) -> int | None:
-    shape = types.shape_of(type_)
-    return None if shape is None else len(shape)

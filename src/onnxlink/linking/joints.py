@@ -25,7 +25,7 @@ from onnxlink.linking.wires import (
 from onnxlink.linking.wiring import Wiring
 from onnxlink.storage.skeleton import Skeleton
 
-Pairing = tuple[ValueInfoProto, ValueInfoProto]  # an output and an input
+Candidate = tuple[ValueInfoProto, ValueInfoProto]  # an output and an input
 
 T = TypeVar("T")
 
@@ -110,10 +110,10 @@ def _fitting(
     outputs: list[ValueInfoProto],
     inputs: list[ValueInfoProto],
     casts: Collection[str],
-) -> list[Pairing]:
+) -> list[Candidate]:
     """The first few pairings whose types fit: as declared, or else as inference corrects them."""
 
-    def fits(pairing: Pairing) -> bool:
+    def fits(pairing: Candidate) -> bool:
         output, input_ = pairing
         if input_.name in casts and differ_only_in_element(output.type, input_.type):
             return True
@@ -129,7 +129,7 @@ def _fitting(
     ]
 
 
-def _pairings(outputs: list[ValueInfoProto], inputs: list[ValueInfoProto]) -> Iterator[Pairing]:
+def _pairings(outputs: list[ValueInfoProto], inputs: list[ValueInfoProto]) -> Iterator[Candidate]:
     """All pairings, but only a few for each type, since a cache has hundreds of values of one."""
 
     def few_of_each_type(values: list[ValueInfoProto]) -> list[ValueInfoProto]:
@@ -148,7 +148,7 @@ def _first_few(items: Iterable[T]) -> list[T]:
 def _cannot_chain(
     previous: WiredPart,
     later: str,
-    fitting: list[Pairing],
+    fitting: list[Candidate],
     outputs: list[ValueInfoProto],
     inputs: list[ValueInfoProto],
 ) -> LinkError:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from numbers import Integral
 
 from onnx import TensorProto, ValueInfoProto
 
 from onnxlink import _patterns as patterns
-from onnxlink._errors import LinkError, about, suggestion
+from onnxlink._errors import LinkError, about, is_whole_number, suggestion
 from onnxlink.graph import types
 from onnxlink.graph.walk import by_name
 from onnxlink.linking.carries import empty_starts
@@ -79,7 +78,7 @@ def plan_loop(
 def _checked_count(count: object) -> int | str | None:
     if count is None or (isinstance(count, str) and count):
         return count
-    if isinstance(count, Integral) and not isinstance(count, bool) and 0 <= int(count) < 2**63:
+    if is_whole_number(count) and 0 <= int(count) < 2**63:
         return int(count)
     raise LinkError(f"count must be a number of steps or the name of a new input, not {count!r}.")
 

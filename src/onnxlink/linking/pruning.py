@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable, Sequence
 from onnxlink._report import Report
 from onnxlink._text import counted
 from onnxlink.graph import edit
-from onnxlink.graph.calls import CallGraph, function_id
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.index import Index
 from onnxlink.linking.wires import End, WiredPart
+from onnxlink.passes.uncalled import remove_uncalled, uncalled
 
 
 def prune_parts(
@@ -57,22 +57,15 @@ def remove_inputs(part: WiredPart, names: Collection[str]) -> None:
 def prune_part(part: WiredPart, outputs: set[str], report: Report) -> set[str]:
     """Keep only these outputs of one part. Returns the values that they need."""
     model, graph = part.skeleton.proto, part.graph
-    called_before = _called(part)
+    never_called = uncalled(model)
     cut_off = [value.name for value in graph.output if value.name not in outputs]
     remove_where(graph.output, lambda value: value.name not in outputs)
     index = Index(graph)
     removed = index.remove_dead(cut_off)
     nodes, weights, needed = removed.nodes, removed.initializers, {*index.readers, *outputs}
-    if nodes and (uncalled := called_before - _called(part)):
-        remove_where(model.functions, lambda function: function_id(function) in uncalled)
+    if nodes:
+        remove_uncalled(model, never_called)
     if nodes or weights:
         what = f"{counted(nodes, 'node')} and {counted(weights, 'weight')}"
         report.dropped.append(f"{what} of {part.name} that no output needs")
     return needed
-
-
-def _called(part: WiredPart) -> set[tuple[str, str, str]]:
-    if not part.skeleton.proto.functions:
-        return set()
-    calls = CallGraph(part.skeleton.proto)
-    return calls.reachable(calls.root_uses)

@@ -44,7 +44,7 @@ def replace(skeleton: Skeleton, parts: Mapping[str, Replacement]) -> Report:
     calls = CallGraph(model)
     targets = Targets(model, calls, list(parts))
     own_functions, domains = set(calls.functions), used_domains(owners(model))
-    never_called = own_functions - calls.reachable(calls.root_uses)
+    never_called = calls.uncalled()
     read = set(Index(model.graph).readers)
 
     _define_for_inference(model, {id_: parts[name] for id_, name in targets.by_operator.items()})

@@ -17,7 +17,7 @@ from onnxlink.opsets.target import convertible, operator_versions, rough_size
 from onnxlink.passes.convert import convert, with_nearest
 from onnxlink.storage.skeleton import Skeleton
 
-Attempt = list[tuple[WiredPart, Skeleton, Report]]  # each part that moves, with its converted copy
+Moved = list[tuple[WiredPart, Skeleton, Report]]  # each part that moves, with its converted copy
 
 
 def reconcile(
@@ -96,7 +96,7 @@ class _Reconciler:
 
     def _first_that_works(
         self, parts: Sequence[WiredPart], domain: str, candidates: list[int]
-    ) -> tuple[int, Attempt, str]:
+    ) -> tuple[int, Moved, str]:
         """A version that all reach, if possible one that loads, and why the first would not do."""
         obstacles: list[str] = []
         fallback = None
@@ -115,7 +115,7 @@ class _Reconciler:
             raise LinkError(f"{obstacles[0]} No other version works for all the parts either.")
         return fallback
 
-    def _attempt(self, parts: Sequence[WiredPart], domain: str, version: int) -> Attempt:
+    def _attempt(self, parts: Sequence[WiredPart], domain: str, version: int) -> Moved:
         """Convert copies of the parts, or raise."""
         attempt = []
         for part in parts:
@@ -131,7 +131,7 @@ class _Reconciler:
                     raise ConversionError(message, domain, retry=retry) from None
         return attempt
 
-    def _adopt(self, attempt: Attempt) -> None:
+    def _adopt(self, attempt: Moved) -> None:
         self._report.warnings += _gaps(attempt)
         for part, converted, report in attempt:
             part.skeleton.proto = converted.proto
@@ -147,7 +147,7 @@ def _biggest(parts: Sequence[WiredPart]) -> WiredPart:
     return max(parts, key=lambda part: (not part.is_glue, rough_size(part.skeleton)))
 
 
-def _gaps(attempt: Attempt) -> list[str]:
+def _gaps(attempt: Moved) -> list[str]:
     """What would keep onnxruntime from loading the converted parts."""
     found = [(part, new_gap(copy, versions_of(part.skeleton.proto))) for part, copy, _ in attempt]
     return [f"{part.name}: {gap}" for part, gap in found if gap]

@@ -57,10 +57,10 @@ class WiredPart:
     is_glue: bool = False  # it has no say in the result's versions
 
     @classmethod
-    def on_its_own(cls, name: str, skeleton: Skeleton) -> WiredPart:
+    def on_its_own(cls, name: str, skeleton: Skeleton, *, is_glue: bool = False) -> WiredPart:
         """A part whose inputs are inputs of the result."""
         feeds = {input_: Feed(End(None, input_)) for input_ in feedable_inputs(skeleton.proto)}
-        return cls(name, skeleton, feeds)
+        return cls(name, skeleton, feeds, is_glue=is_glue)
 
     @property
     def graph(self) -> GraphProto:

@@ -50,7 +50,7 @@ class Wiring:
 
     def __init__(self) -> None:
         self.parts: dict[str, WiredPart] = {}
-        self._values: dict[str, _Values] = {}
+        self._values: dict[str, _Ends] = {}
         self._checker = WireChecker(self._advice)
         self._input_names = Names()
         self._renamed: list[Rename] = []
@@ -96,7 +96,9 @@ class Wiring:
                     )
         return bound
 
-    def add(self, name: str, skeleton: Skeleton, bound: Mapping[str, Feed]) -> WiredPart:
+    def add(
+        self, name: str, skeleton: Skeleton, bound: Mapping[str, Feed], *, is_glue: bool
+    ) -> None:
         """Add a part. Its inputs that are not `bound` become inputs of the whole."""
         self.require_new_name(name)
         declared = feedable_inputs(skeleton.proto)
@@ -122,9 +124,8 @@ class Wiring:
         )
         self._input_names.taken.update(f.source.name for f in feeds.values() if not f.source.part)
         self._renamed += renamed
-        self.parts[name] = part = WiredPart(name, skeleton, feeds)
-        self._values[name] = _Values(part)
-        return part
+        self.parts[name] = part = WiredPart(name, skeleton, feeds, is_glue=is_glue)
+        self._values[name] = _Ends(part)
 
     def require_new_name(self, name: str) -> None:
         if not isinstance(name, str) or not name.isidentifier():
@@ -192,7 +193,7 @@ class Wiring:
         return feed, given, target, wanted
 
 
-class _Values:
+class _Ends:
     """What a wire can start at in one part: an output, an input's feed, or an inner value."""
 
     def __init__(self, part: WiredPart) -> None:

@@ -33,7 +33,7 @@ _CALLERS = "caller__"
 
 
 @dataclass
-class _Template:
+class _ReadyBody:
     body: Body
     # Further inputs of the body. As initializers they serve all its calls, and cost no nodes.
     constants: dict[str, Array] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Expander:
         convert_rewrite: Callable[[Rewrite], list[NodeProto]],
     ) -> None:
         self._convert_graph, self._convert_rewrite = convert_graph, convert_rewrite
-        self._templates: Variants[_Template] = Variants()
+        self._templates: Variants[_ReadyBody] = Variants()
         self.has_added_constants = False
 
     def expand(self, node: NodeProto, schema: OpSchema, place: Place) -> list[NodeProto]:
@@ -68,9 +68,9 @@ class Expander:
         for graph in subgraphs(call):
             localize(graph, free, lambda _: names.fresh(f"{_CALLERS}local"))
 
-        def build() -> _Template:
+        def build() -> _ReadyBody:
             if write is None:
-                return _Template(self._schema_body(call, schema, formals, site, place))
+                return _ReadyBody(self._schema_body(call, schema, formals, site, place))
             guarded = partial(apply, write, blamed=node, place=place)
             return self._own_body(guarded, call, formals, site, place)
 
@@ -87,7 +87,7 @@ class Expander:
         return self._placed(template, node, [*arguments.values()], place)
 
     def _placed(
-        self, template: _Template, node: NodeProto, inputs: list[str], place: Place
+        self, template: _ReadyBody, node: NodeProto, inputs: list[str], place: Place
     ) -> list[NodeProto]:
         label = place.labels().claim(node.name or node.op_type)
         constants = [
@@ -101,7 +101,7 @@ class Expander:
 
     def _own_body(
         self, write: Rule, call: NodeProto, formals: list[str], site: CallSite, place: Place
-    ) -> _Template:
+    ) -> _ReadyBody:
         outputs = [*filter(None, call.output)]
         alone = GraphProto(node=[call], output=[ValueInfoProto(name=name) for name in outputs])
         facts = Facts(alone, place.facts.versions, place.facts.context, site)
@@ -114,7 +114,7 @@ class Expander:
         except Inexact as reason:
             raise Inexact(f"its body cannot be converted either ({reason})") from None
         constants = {n: inner.constants[n] for n in free_names(graph) if n in inner.constants}
-        return _Template(Body(graph, [*formals, *constants], outputs, []), constants)
+        return _ReadyBody(Body(graph, [*formals, *constants], outputs, []), constants)
 
     def _schema_body(
         self, call: NodeProto, schema: OpSchema, formals: list[str], site: CallSite, place: Place

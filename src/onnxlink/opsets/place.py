@@ -12,13 +12,11 @@ from onnx import GraphProto, NodeProto, helper, numpy_helper
 from onnxlink.analysis.facts import Facts
 from onnxlink.analysis.surroundings import Array
 from onnxlink.fast import Census
-from onnxlink.graph.imports import Versions
+from onnxlink.graph.imports import FIRST_OPSET_WITH_INTEGER_CONSTANTS, Versions
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Labels
 from onnxlink.graph.walk import describe_node, initializer_names
 from onnxlink.opsets.refusal import ConversionError
-
-FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
 
 
 @dataclass

@@ -130,8 +130,7 @@ class Rewrite:
         return dtype
 
     def shape(self, index: int) -> types.Shape | None:
-        type_ = self.facts.shaped_type_of(self.node.input[index])
-        return None if type_ is None else types.shape_of(type_)
+        return self.facts.shape_of(self.node.input[index])
 
     def known_shape(self, index: int) -> types.Shape:
         if (shape := self.shape(index)) is None:

@@ -9,6 +9,7 @@ import numpy as np
 from onnx.defs import OpSchema
 
 from onnxlink._errors import Inexact
+from onnxlink._text import brief
 from onnxlink.analysis import schemas
 from onnxlink.opsets import steps
 from onnxlink.opsets.attributes import value_of
@@ -118,7 +119,7 @@ class _StepDown:
             return
         for name, neutral in self._neutral_values.items():
             if (value := node.pop(name, neutral)) != neutral:
-                raise Inexact(f"the older operator has no {name}={_brief(value)}")
+                raise Inexact(f"the older operator has no {name}={brief(value)}")
         inputs, outputs = node.node.input, node.node.output
         while len(inputs) > self._most_inputs:
             if node.input(last := len(inputs) - 1):
@@ -128,7 +129,3 @@ class _StepDown:
             if node.uses_output(last := len(outputs) - 1):
                 raise Inexact(f"the older operator has no output {self._newer.outputs[last].name}")
             del outputs[last]
-
-
-def _brief(value: object) -> str:
-    return repr(value) if isinstance(value, int | float | str | list) else "..."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from onnxlink._errors import LinkError
+from onnxlink._errors import LinkError, is_whole_number
 from onnxlink.analysis import schemas
 from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.imports import Versions, canonical, versions_of
@@ -31,7 +31,7 @@ def requested_versions(opset: Opset | None) -> Versions:
                 f"Only the default domain and {steps.ML} can be converted, not {domain!r}."
             )
         span = convertible(domain)
-        if isinstance(version, bool) or not hasattr(version, "__index__") or version not in span:
+        if not is_whole_number(version) or version not in span:
             raise LinkError(
                 f"Cannot convert to {opset_name(domain, version)}: choose a whole number from "
                 f"{span[0]} to {span[-1]}, the newest that the installed onnx knows."

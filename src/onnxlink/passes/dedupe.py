@@ -22,18 +22,18 @@ _LONGEST_SHAPE = 128  # bytes
 
 
 @dataclass(eq=False)
-class _Level:
+class _Nest:
     """A graph, and the changes that it is due."""
 
     graph: GraphProto
-    around: tuple[_Level, ...]  # from the main graph inwards
+    around: tuple[_Nest, ...]  # from the main graph inwards
     replaced: dict[str, str] = field(default_factory=dict)
     gained: list[TensorProto] = field(default_factory=list)
 
 
 @dataclass
 class _Holder:
-    level: _Level
+    level: _Nest
     name: str
     tensor: TensorProto
     is_initializer: bool
@@ -70,14 +70,14 @@ def store_once(skeleton: Skeleton) -> Report:
     return report
 
 
-def _levels(graph: GraphProto, around: tuple[_Level, ...]) -> Iterator[_Level]:
-    yield (level := _Level(graph, around))
+def _levels(graph: GraphProto, around: tuple[_Nest, ...]) -> Iterator[_Nest]:
+    yield (level := _Nest(graph, around))
     for node in graph.node:
         for inner in subgraphs(node):
             yield from _levels(inner, (*around, level))
 
 
-def _holders(level: _Level) -> list[_Holder]:
+def _holders(level: _Nest) -> list[_Holder]:
     graph = level.graph
     # An input's initializer is only its default, and outputs and annotated values need their names.
     fixed = {value.name for value in (*graph.input, *graph.output)}
@@ -95,7 +95,7 @@ def _groups(holders: list[_Holder], skeleton: Skeleton) -> Iterator[list[_Holder
         if _is_weight(members[0].tensor):
             yield members
             continue
-        by_level: dict[_Level, list[_Holder]] = {}
+        by_level: dict[_Nest, list[_Holder]] = {}
         for member in members:
             by_level.setdefault(member.level, []).append(member)
         yield from (group for group in by_level.values() if len(group) > 1)
@@ -107,7 +107,7 @@ def _is_weight(tensor: TensorProto) -> bool:
     return not is_shape and any(size > 1 for size in tensor.dims[:])
 
 
-def _innermost_around(members: list[_Holder]) -> _Level:
+def _innermost_around(members: list[_Holder]) -> _Nest:
     paths = [(*member.level.around, member.level) for member in members]
     shared = [level for at, level in enumerate(paths[0]) if all(level in p[at:] for p in paths)]
     return shared[-1]

@@ -66,7 +66,7 @@ def extract(carver: Carver, inputs: Ends, outputs: Ends, *, keeps_weights: bool 
 
 def _effects(carver: Carver, kept: set[int], given: set[str]) -> set[int]:
     """The nodes without outputs that depend on nothing that is cut off, with what they need."""
-    index, effects = carver.index, carver.effects()
+    index, effects = carver.index, carver.index.effects()
     if not effects:
         return set()
     has = given.union(*(index.reads[at] + index.nodes[at].output[:] for at in kept))

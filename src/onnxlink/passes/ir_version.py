@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import onnx
 from onnx import GraphProto, ModelProto
 
-from onnxlink._errors import LinkError
+from onnxlink._errors import LinkError, is_whole_number
 from onnxlink._report import Report
 from onnxlink.graph import types
 from onnxlink.graph.imports import (
@@ -75,8 +75,7 @@ def pin(skeleton: Skeleton, version: int) -> Report:
 
 def requested_ir_version(version: int) -> int:
     """The version that an `ir_version=` argument asks for."""
-    is_whole = hasattr(version, "__index__") and not isinstance(version, bool)
-    if not is_whole or not OLDEST_IR <= version <= onnx.IR_VERSION:
+    if not is_whole_number(version) or not OLDEST_IR <= version <= onnx.IR_VERSION:
         raise LinkError(
             f"Cannot write IR version {version!r}: choose a whole number from {OLDEST_IR} to "
             f"{onnx.IR_VERSION}, the newest that the installed onnx knows."

@@ -8,7 +8,7 @@ from onnxlink._report import Report
 from onnxlink._text import counted
 from onnxlink.analysis.repeats import repeated_nodes
 from onnxlink.graph.index import Index
-from onnxlink.graph.walk import all_graphs, defined_names
+from onnxlink.graph.walk import defined_names, graphs_inside
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import stub_key
 
@@ -20,7 +20,7 @@ def merge_common(skeleton: Skeleton) -> tuple[Report, dict[str, str]]:
     graph = skeleton.proto.graph
     index = Index(graph)
     # A subgraph that defines a name again would hide the first node's value from its readers.
-    hidden = {name for inner in list(all_graphs(graph))[1:] for name in defined_names(inner)}
+    hidden = {name for inner in graphs_inside(index.nodes) for name in defined_names(inner)}
     replaced: dict[str, str] = {}
     remains: dict[int, list[NodeProto]] = {}
     for position, first in repeated_nodes(skeleton).items():

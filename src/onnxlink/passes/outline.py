@@ -20,6 +20,7 @@ from onnxlink.graph.imports import (
     versions_of,
 )
 from onnxlink.graph.index import Index
+from onnxlink.graph.ir import FIRST_IR_WITH_FUNCTIONS
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import default_graphs, free_names, subgraphs, training_graphs
 from onnxlink.passes.outlining.bodies import SharedBody, allow_types_in_functions
@@ -28,13 +29,11 @@ from onnxlink.passes.outlining.levels import Block, Level
 from onnxlink.passes.outlining.naming import DOMAIN, function_name
 from onnxlink.storage.skeleton import Skeleton
 
-_FIRST_IR_WITH_FUNCTIONS = 8
-
 
 def outline(skeleton: Skeleton, globs: Sequence[str]) -> Report:
     """Turn the scopes that match into calls. Without globs, the outermost ones that repeat."""
     model = skeleton.proto
-    set_ir_version(model, max(model.ir_version, _FIRST_IR_WITH_FUNCTIONS))
+    set_ir_version(model, max(model.ir_version, FIRST_IR_WITH_FUNCTIONS))
     context = Context.of(skeleton)
     Index(model.graph).sort()
     main = Level(model.graph, versions_of(model), context, pinned=_used_in_training(model))

@@ -13,7 +13,7 @@ from onnxlink._errors import listing
 from onnxlink._report import Edit, Report
 from onnxlink._text import counted, readable_size
 from onnxlink.graph import types
-from onnxlink.graph.calls import display_name, function_id
+from onnxlink.graph.calls import display_name
 from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, feedable_inputs
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import declarations, node_count
@@ -41,8 +41,7 @@ def specialize(
     # What was unused before is not this pass's to remove.
     _remove_dead(graph, spared=unused - {*bound})
     forward.finish()
-    was_called = forward.calls.reachable(forward.calls.root_uses)
-    uncalled = set(remove_uncalled(model, set(map(function_id, model.functions)) - was_called))
+    uncalled = set(remove_uncalled(model, forward.calls.uncalled()))
     if model.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS:
         list_weights_as_inputs(graph)
 

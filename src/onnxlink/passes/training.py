@@ -7,10 +7,10 @@ from onnx import ModelProto
 from onnxlink._report import Report
 
 
-def drop_training_info(model: ModelProto, result: str) -> Report:
+def drop_training_info(model: ModelProto, result: str, part: str = "") -> Report:
     """`result` is what the warning calls the outcome, such as "the edited model"."""
     if not model.training_info:
         return Report()
     del model.training_info[:]
-    warning = f"Dropped the training_info: it does not describe {result}."
-    return Report(dropped=["the training_info"], warnings=[warning])
+    what = f"the training_info of {part}" if part else "the training_info"
+    return Report(dropped=[what], warnings=[f"Dropped {what}: it does not describe {result}."])

@@ -50,9 +50,7 @@ def summarize(skeleton: Skeleton) -> Summary:
         return {display_name(id_): count for id_, count in counts.items() if id_ in uses}
 
     weights = sorted(tensors(model), key=nominal_size, reverse=True)
-    by_type: Counter[str] = Counter()
-    for tensor in weights:
-        by_type[types.element_name(tensor.data_type)] += nominal_size(tensor)
+    by_type = skeleton.bytes_by_type()
     data_files = list({file.path: file for file in skeleton.files[1:]}.values())
     return {
         "producer": f"{model.producer_name} {model.producer_version}".strip(),

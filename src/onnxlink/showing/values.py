@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from onnxlink._patterns import matching
 from onnxlink._text import counted
-from onnxlink.analysis.lookup import Lookup, matching
+from onnxlink.analysis.lookup import Lookup
 from onnxlink.analysis.regions import Regions
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id, display_name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -11,6 +12,7 @@ from google.protobuf.message import EncodeError
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from onnxlink._errors import InvalidModelError
+from onnxlink.graph.types import element_name
 from onnxlink.graph.walk import node_tensors, tensors
 from onnxlink.storage import damage, diagnose
 from onnxlink.storage.encoding import TENSOR_HOLDERS, copy_without
@@ -96,6 +98,12 @@ class Skeleton:
 
     def weight_bytes(self) -> int:
         return sum(map(nominal_size, tensors(self.proto)))
+
+    def bytes_by_type(self) -> Counter[str]:
+        sizes: Counter[str] = Counter()
+        for tensor in tensors(self.proto):
+            sizes[element_name(tensor.data_type)] += nominal_size(tensor)
+        return sizes
 
     def require_unchanged(self) -> None:
         for file in dict.fromkeys(self.files):

@@ -10,10 +10,9 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from numbers import Integral
 from pathlib import Path
 
-from onnxlink._errors import LinkError
+from onnxlink._errors import LinkError, is_whole_number
 from onnxlink._text import names_a_folder, readable_size
 from onnxlink.storage import layout, staging, text
 from onnxlink.storage.copier import Copier
@@ -82,7 +81,7 @@ def _is_external(external_data: bool | str | None, max_data_bytes: int | None) -
         raise TypeError(f"external_data must be a bool or a file name, not {external_data!r}.")
     if max_data_bytes is None:
         return None if external_data is None else bool(external_data)
-    if isinstance(max_data_bytes, bool) or not isinstance(max_data_bytes, Integral):
+    if not is_whole_number(max_data_bytes):
         raise TypeError(f"max_data_bytes must be a whole number, not {max_data_bytes!r}.")
     if max_data_bytes < 1:
         raise LinkError(f"max_data_bytes must be 1 or more, not {max_data_bytes}.")

@@ -127,9 +127,7 @@ def _weights(model: Artifact) -> dict[bytes, TensorProto]:
 
 
 def _bytes_by_type(model: Artifact) -> str:
-    sizes: Counter[str] = Counter()
-    for tensor in tensors(model.skeleton.proto):
-        sizes[types.element_name(tensor.data_type)] += nominal_size(tensor)
+    sizes = model.skeleton.bytes_by_type()
     large = [item for item in sizes.most_common(3) if item[1] * 100 > sizes.total()]
     return ", ".join(f"{name} {readable_size(size)}" for name, size in large) or "none"
 

@@ -13,7 +13,7 @@ import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
 from onnxlink._errors import LinkError, suggestion
-from onnxlink.graph import types
+from onnxlink.graph import formulas, types
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.origins.artifact import Artifact, CannotRun, Values
 from onnxlink.verifying import arrays
@@ -59,7 +59,7 @@ class Request:
             if name not in declared:
                 raise LinkError(f"The model has no input {name!r}. {suggestion(name, declared)}")
         names = [d.dim_param for type_ in declared.values() for d in types.dimensions(type_)]
-        names += [term.strip() for name in names for term in name.replace("*", "+").split("+")]
+        names += [term for name in names for term in formulas.terms(name)]
         for name in self.dims:
             if not name or name not in names:
                 advice = suggestion(name, filter(None, names))

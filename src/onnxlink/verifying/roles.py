@@ -219,8 +219,7 @@ def _conditions(node: NodeProto, given: list[_Flow], facts: Facts) -> tuple[Any,
 
 
 def _size(facts: Facts, name: str, axis: int) -> types.Size:
-    type_ = facts.shaped_type_of(name)
-    shape = () if type_ is None else types.shape_of(type_) or ()
+    shape = facts.shape_of(name) or ()
     return shape[axis] if -len(shape) <= axis < len(shape) else None
 
 

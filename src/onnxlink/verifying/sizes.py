@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from onnxlink.graph import types
-
-_TERM = re.compile(r"[\w.]+")
+from onnxlink.graph import formulas, types
 
 
 @dataclass(frozen=True)
@@ -91,12 +87,10 @@ class SizePicker:
         """Exporters write a sum such as `past + new` as one name, or only call it the total."""
         if name == "total_sequence_length":
             name = "sequence_length + past_sequence_length"
-        products = [[term.strip() for term in part.split("*")] for part in name.split("+")]
-        terms = [term for factors in products for term in factors]
-        if len(terms) == 1 or not all(map(_TERM.fullmatch, terms)):
+        if (terms := formulas.terms(name)) == [name]:
             return None
-        sizes = {t: int(t) if t.isdecimal() else self._size(t, 1, rank) for t in terms}
-        return sum(math.prod(sizes[term] for term in factors) for factors in products)
+        size = formulas.substituted(name, {term: self._size(term, 1, rank) for term in terms})
+        return size if isinstance(size, int) and size > 0 else None
 
     def _fresh(self, name: str, axis: int, rank: int) -> int:
         sizing = self._sizing

@@ -6,15 +6,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from onnx import TensorProto, ValueInfoProto, helper
+from onnx import TensorProto, ValueInfoProto
 
 from onnxlink.analysis.facts import Context
 from onnxlink.graph.calls import callee_id, function_id
 from onnxlink.graph.index import Index
-from onnxlink.graph.names import Names
-from onnxlink.graph.rename import rename
-from onnxlink.graph.walk import by_name, defined_names
+from onnxlink.graph.walk import by_name
 from onnxlink.origins.artifact import Artifact, CannotRun, Values
+from onnxlink.passes.specializing.branches import Lifter
 from onnxlink.verifying.compare import Precision, Tolerance
 from onnxlink.verifying.flat import flat, variant
 from onnxlink.verifying.locating import Location, Locator
@@ -120,13 +119,10 @@ def _with_branch(model: Artifact, value: str, feeds: Values, runtime: Runtime) -
     index = Index(skeleton.proto.graph)
     node = index.nodes[index.producers[value]]
     is_true = runtime.run(model, model.name, feeds, node.input[:])[node.input[0]].all()
-    wanted = "then_branch" if is_true else "else_branch"
-    branch = next(attribute.g for attribute in node.attribute if attribute.name == wanted)
-    fresh = Names.of_values(index.graph).fresh
-    rename(branch, {name: fresh(name) for name in defined_names(branch) if name in index.defined})
+    lifter = Lifter(index.graph)
+    branch = lifter.branch(node, bool(is_true))
     index.graph.initializer.extend(branch.initializer)
     index.graph.sparse_initializer.extend(branch.sparse_initializer)
-    results = zip(branch.output, node.output, strict=True)
-    copies = [helper.make_node("Identity", [made.name], [name]) for made, name in results if name]
-    index.splice({index.producers[value]: [*branch.node, *copies]})
+    index.splice({index.producers[value]: branch.node})
+    lifter.restore_names()
     return variant(model, skeleton)

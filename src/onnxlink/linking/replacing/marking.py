@@ -16,10 +16,10 @@ from onnxlink._errors import LinkError
 from onnxlink._report import Report
 from onnxlink.analysis import schemas
 from onnxlink.analysis.regions import Regions
-from onnxlink.graph.calls import CallGraph, callee_id, function_id
+from onnxlink.graph.calls import CallGraph, callee_id
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import versions_of
-from onnxlink.graph.walk import model_nodes, subgraphs
+from onnxlink.graph.walk import subgraphs
 from onnxlink.linking.replacing.sites import Site, find_sites
 from onnxlink.linking.replacing.targets import Targets
 from onnxlink.opsets import steps
@@ -158,9 +158,7 @@ def _weights_of(function: FunctionProto, call: NodeProto, regions: Regions) -> R
 
 
 def _has_custom_operator(model: ModelProto) -> bool:
-    local = set(map(function_id, model.functions))
-    used = set(map(callee_id, model_nodes(model))) - local
-    return any(not schemas.history(domain, op_type) for domain, op_type, _ in used)
+    return any(not schemas.history(*id_[:2]) for id_ in CallGraph(model).operators())
 
 
 def _without_types(model: ModelProto) -> bytes:

@@ -13,7 +13,7 @@ from onnxlink.graph.edit import remove_where
 from onnxlink.graph.index import Index
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
-from onnxlink.graph.walk import all_nodes, declarations, model_nodes, subgraphs
+from onnxlink.graph.walk import declarations, model_nodes, subgraphs, with_inner_nodes
 from onnxlink.linking.grafting import Graft, Host
 from onnxlink.linking.replacing.marking import PLACEHOLDER, Variant
 from onnxlink.linking.replacing.weights import lift_weights
@@ -66,7 +66,7 @@ class Placer:
         # With no folder of their own, the new nodes are in the scope of what they replace.
         stem = placeholder.name or self._variants[number].name
         for node in nodes:
-            for each in (node, *(n for inside in subgraphs(node) for n in all_nodes(inside))):
+            for each in with_inner_nodes(node):
                 is_only = each is node and len(nodes) == 1
                 each.name = self._node_names.fresh(stem if is_only else f"{stem}_{each.op_type}")
         pass_on_annotations(placeholder, nodes)

@@ -10,7 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto
 from onnxlink._errors import LinkError, suggestion
 from onnxlink.analysis.scopes import Scopes, scope_advice
 from onnxlink.graph.binding import body_graph
-from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name
+from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name, spellings
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import all_graphs, all_nodes, owners
 
@@ -35,7 +35,7 @@ class Targets:
                 if any(each.matching(name) for each in scopes) or self._names_a_call(name, model):
                     self.globs.append(name)
                     continue
-                ids = [id_ for id_ in used if any(fnmatchcase(s, name) for s in _spellings(id_))]
+                ids = [id_ for id_ in used if any(fnmatchcase(s, name) for s in spellings(id_))]
             if not ids:
                 raise LinkError(_no_match(name, used, scopes))
             for id_ in ids:
@@ -65,21 +65,10 @@ def _graphs(model: ModelProto) -> Iterator[GraphProto]:
         yield from all_graphs(graph)
 
 
-def _spellings(id_: FunctionId) -> list[str]:
-    """From the most exact to the least."""
-    domain, name, overload = id_
-    return [
-        display_name(id_),
-        display_name((domain, name, "")),
-        display_name(("", name, overload)),
-        name,
-    ]
-
-
 def _named(name: str, used: Collection[FunctionId]) -> list[FunctionId]:
     """`Gelu` is onnx's if the model has that, and otherwise any domain's."""
-    exact = [id_ for id_ in used if name.removeprefix("ai.onnx.") in _spellings(id_)[:2]]
-    return exact or [id_ for id_ in used if name in _spellings(id_)]
+    exact = [id_ for id_ in used if name.removeprefix("ai.onnx.") in spellings(id_)[:2]]
+    return exact or [id_ for id_ in used if name in spellings(id_)]
 
 
 def _no_match(name: str, used: Collection[FunctionId], scopes: Sequence[Scopes]) -> str:

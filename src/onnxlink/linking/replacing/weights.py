@@ -9,6 +9,7 @@ from onnx import FunctionProto, GraphProto, helper
 
 from onnxlink.graph.calls import FunctionId, callee_id
 from onnxlink.graph.edit import copy_of, move_initializers, remove_where
+from onnxlink.graph.imports import FIRST_OPSET_WITH_INTEGER_CONSTANTS
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
@@ -21,7 +22,6 @@ from onnxlink.graph.walk import (
     initializer_names,
     subgraphs,
 )
-from onnxlink.opsets.place import FIRST_OPSET_WITH_INTEGER_CONSTANTS
 from onnxlink.passes.outlining.constants import is_small
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import LARGE, nominal_size

@@ -25,14 +25,9 @@ def if_down_11(node: Rewrite) -> None:
 
 def _branch_shape(facts: Facts, output: ValueInfoProto) -> types.Shape | None:
     """The declared shape serves where inference finds no size at all, as after a Loop."""
-    shape = _shape(facts, output.name)
+    shape = facts.shape_of(output.name)
     is_silent = shape is None or (shape and set(shape) == {None})
     return types.shape_of(output.type) if is_silent else shape
-
-
-def _shape(facts: Facts, name: str) -> types.Shape | None:
-    type_ = facts.shaped_type_of(name)
-    return None if type_ is None else types.shape_of(type_)
 
 
 def scan_up_9(node: Rewrite) -> None:
@@ -78,7 +73,7 @@ def scan_down_16(node: Rewrite) -> None:
     for output in subgraphs(node.node)[0].output:
         if (
             types.shape_of(output.type) is None
-            and (shape := _shape(facts, output.name)) is not None
+            and (shape := facts.shape_of(output.name)) is not None
         ):
             element = facts.element_type(output.name)
             output.type.CopyFrom(helper.make_tensor_type_proto(element, [None] * len(shape)))

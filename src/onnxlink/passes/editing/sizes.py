@@ -8,14 +8,13 @@ from typing import Any
 
 from onnx import ModelProto, TypeProto, ValueInfoProto, helper
 
-from onnxlink._errors import LinkError, listing, suggestion
+from onnxlink._errors import LinkError, is_whole_number, listing, suggestion
 from onnxlink._patterns import select
 from onnxlink._report import Edit, Report
-from onnxlink.graph import types
+from onnxlink.graph import formulas, types
 from onnxlink.graph.edit import remove_initializers
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.walk import all_graphs, declarations
-from onnxlink.passes.editing import formulas
 
 _LARGEST = 2**63 - 1
 
@@ -154,7 +153,6 @@ class Sizes:
 
 
 def _whole_number(size: Any, subject: str) -> int:
-    is_whole = hasattr(size, "__index__") and not isinstance(size, bool)
-    if not is_whole or not 0 <= operator.index(size) <= _LARGEST:
+    if not is_whole_number(size) or not 0 <= operator.index(size) <= _LARGEST:
         raise LinkError(f"{subject} must be a whole number that is not negative, not {size!r}.")
     return operator.index(size)

@@ -9,7 +9,7 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 from onnxlink.graph import types
 from onnxlink.graph.calls import CallGraph, callee_id
 from onnxlink.graph.index import Index
-from onnxlink.graph.walk import all_nodes, subgraphs
+from onnxlink.graph.walk import all_nodes, subgraphs, with_inner_nodes
 
 _LOOP_COUNTER_AND_CONDITION = 2
 
@@ -20,7 +20,7 @@ def withdraw_downstream(model: ModelProto, changed: Iterable[str], *, ranks_too:
     nodes = [index.nodes[position] for position in index.downstream(changed)]
     made = {name for node in nodes for name in node.output}
     declared = [value for value in (*graph.value_info, *graph.output) if value.name in made]
-    nodes += [inner for node in nodes for each in subgraphs(node) for inner in all_nodes(each)]
+    nodes = [each for node in nodes for each in with_inner_nodes(node)]
     calls = CallGraph(model)
     for id_ in calls.reachable(map(callee_id, nodes)):
         declared += calls.functions[id_].value_info

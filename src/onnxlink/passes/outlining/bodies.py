@@ -13,7 +13,7 @@ from onnxlink.graph.binding import set_body
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.imports import Versions, set_versions, used_domains
 from onnxlink.graph.names import Names
-from onnxlink.graph.walk import all_nodes, subgraphs
+from onnxlink.graph.walk import with_inner_nodes
 from onnxlink.passes.outlining import naming
 from onnxlink.passes.outlining.comparing import operands, rewired
 from onnxlink.passes.outlining.levels import Block, is_custom
@@ -126,12 +126,14 @@ class SharedBody:
 
     def _append(self, node: NodeProto, twins: Sequence[NodeProto], place: int) -> None:
         first = self._first
-        for own, *others in zip(_with_inner(node), *map(_with_inner, twins[1:]), strict=True):
+        for own, *others in zip(
+            with_inner_nodes(node), *map(with_inner_nodes, twins[1:]), strict=True
+        ):
             self._drop_disputed(own, others)
         own_scope = first.level.scope_of[first.structure.order[place]]
         naming.place_inside(node, own_scope, first.scope)
         node.name = self._node_names.fresh(node.name)
-        for inner in _with_inner(node)[1:]:
+        for inner in with_inner_nodes(node)[1:]:
             inner.name = self._inner(inner.name)
         self._graph.node.append(node)
 
@@ -163,7 +165,3 @@ def import_what_is_used(function: FunctionProto, versions: Versions) -> None:
 def allow_types_in_functions(model: ModelProto) -> None:
     if any(function.value_info for function in model.functions):
         model.ir_version = max(model.ir_version, _FIRST_IR_WITH_TYPES_IN_FUNCTIONS)
-
-
-def _with_inner(node: NodeProto) -> list[NodeProto]:
-    return [node, *(each for graph in subgraphs(node) for each in all_nodes(graph))]

@@ -10,8 +10,13 @@ from onnx import GraphProto, NodeProto
 
 from onnxlink.graph.index import Index
 from onnxlink.graph.rename import each_local, rename
-from onnxlink.graph.types import symbolic_dimensions
-from onnxlink.graph.walk import all_graphs, all_nodes, free_names, subgraphs
+from onnxlink.graph.types import forget_symbols
+from onnxlink.graph.walk import (
+    free_names,
+    graphs_inside,
+    subgraphs,
+    with_inner_nodes,
+)
 from onnxlink.passes.outlining.constants import Constants
 
 
@@ -45,8 +50,7 @@ def rewired(
     rename(alone, new, local=each_local(fresh))
     alone.node[0].input[:] = reads[: len(node.input)]
     # A symbolic name in a function would promise equal sizes at every call.
-    for dimension in symbolic_dimensions(alone):
-        dimension.ClearField("dim_param")
+    forget_symbols(alone)
     return alone.node[0]
 
 
@@ -122,9 +126,8 @@ def _anonymous(node: NodeProto) -> NodeProto:
     reads = [name and next(numbers) for name in operands(node)]
     outputs = [name and next(numbers) for name in node.output]
     node = rewired(node, reads, outputs, lambda _: next(numbers))
-    inner = [inside for graph in subgraphs(node) for inside in all_nodes(graph)]
-    graphs = [inside for graph in subgraphs(node) for inside in all_graphs(graph)]
-    for named in (*inner, *graphs):
+    inner = with_inner_nodes(node)[1:]
+    for named in (*inner, *graphs_inside([node])):
         for field in ("name", "doc_string", "metadata_props"):
             named.ClearField(field)
     for each in (node, *inner):

@@ -10,7 +10,7 @@ from onnx import NodeProto, TensorProto, helper
 
 from onnxlink.analysis.facts import Facts
 from onnxlink.graph.calls import callee_id
-from onnxlink.opsets.place import FIRST_OPSET_WITH_INTEGER_CONSTANTS
+from onnxlink.graph.imports import FIRST_OPSET_WITH_INTEGER_CONSTANTS
 
 _MOST_ELEMENTS = 16
 _INDEX_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)

@@ -18,7 +18,7 @@ from onnxlink.graph.edit import remove_where
 from onnxlink.graph.imports import Versions
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
-from onnxlink.graph.walk import all_nodes, declarations, subgraphs
+from onnxlink.graph.walk import declarations, with_inner_nodes
 from onnxlink.passes.outlining.comparing import Comparer, Structure
 from onnxlink.passes.outlining.constants import Constants, is_constant
 from onnxlink.passes.outlining.naming import DOMAIN, call_name, vacate_folders
@@ -156,5 +156,4 @@ def _can_move(node: NodeProto) -> bool:
     """A Constant is copied or passed, and an attribute reference means nothing elsewhere."""
     if is_constant(node) or not any(node.output[:]):
         return False
-    inner = [each for graph in subgraphs(node) for each in all_nodes(graph)]
-    return not any(a.ref_attr_name for each in (node, *inner) for a in each.attribute[:])
+    return not any(a.ref_attr_name for each in with_inner_nodes(node) for a in each.attribute[:])

@@ -11,14 +11,20 @@ from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from onnxlink._errors import LinkError
 from onnxlink._report import Report
-from onnxlink.analysis.lookup import graphs_inside
 from onnxlink.analysis.regions import Regions
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
-from onnxlink.graph.walk import all_nodes, by_name, defined_names, describe_node, tensors
+from onnxlink.graph.walk import (
+    all_nodes,
+    by_name,
+    defined_names,
+    describe_node,
+    graphs_inside,
+    tensors,
+)
 from onnxlink.passes.training import drop_training_info
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import stub_key
@@ -54,10 +60,6 @@ class Carver:
     def losses(self) -> Report:
         """A new report of what no piece keeps."""
         return deepcopy(self._losses)
-
-    def effects(self) -> set[int]:
-        """The nodes without outputs, which are there for their effect."""
-        return {at for at, node in enumerate(self.index.nodes) if not any(node.output)}
 
     def in_input_order(self, names: Iterable[str]) -> list[str]:
         """Those of `names` that are inputs of the model."""
@@ -140,8 +142,9 @@ class Carver:
 
 def _keep_names_apart(graph: GraphProto, new_inputs: set[str], made: set[str]) -> None:
     """A value that has become an input is visible everywhere, so nothing else may define it."""
-    inner = (each for node in graph.node for each in graphs_inside(node))
-    hidden = {name for each in inner for name in defined_names(each)} & new_inputs
+    hidden = {
+        name for each in graphs_inside(graph.node) for name in defined_names(each)
+    } & new_inputs
     if not hidden and made.isdisjoint(new_inputs):
         return
     names = Names.of_values(graph)

@@ -13,7 +13,7 @@ class Work:
     def __init__(self, carver: Carver) -> None:
         self.regions, self.index = carver.regions, carver.index
         self.scale = Scale(self.regions)
-        index, effects = self.index, carver.effects()
+        index, effects = self.index, carver.index.effects()
         self.useful = index.upstream(index.outputs)
         live = self.useful | effects | index.upstream(n for at in effects for n in index.reads[at])
         self.positions = [at for at in sorted(live) if not self.regions.makes_weights(at)]

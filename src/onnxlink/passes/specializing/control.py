@@ -16,7 +16,7 @@ from onnxlink.passes.specializing.known import Known
 
 # Runs the pass on a subgraph with these inputs, and returns its outputs.
 Visit = Callable[[GraphProto, Sequence[Known]], list[Known]]
-Rule = Callable[[NodeProto, Sequence[Known | None], Visit], list[Known]]
+After = Callable[[NodeProto, Sequence[Known | None], Visit], list[Known]]
 
 _HOPEFUL_ATTEMPTS = 2
 _FIRST_OPSET_WITH_UNBATCHED_SCAN = 9
@@ -28,7 +28,7 @@ def is_if(node: NodeProto) -> bool:
     return sorted(a.name for a in node.attribute) == ["else_branch", "then_branch"]
 
 
-def rule_for(node: NodeProto, version: int) -> Rule | None:
+def rule_for(node: NodeProto, version: int) -> After | None:
     """None for any other operator with subgraphs, and for a node that is malformed."""
     if is_if(node):
         return _after_if

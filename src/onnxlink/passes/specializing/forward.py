@@ -16,7 +16,13 @@ from onnxlink.analysis import schemas
 from onnxlink.analysis.folding import LITERAL_TYPES
 from onnxlink.graph import types
 from onnxlink.graph.calls import CallGraph, callee_id
-from onnxlink.graph.imports import ANY_DEFAULT_OPSET, Versions, feedable_inputs, versions_of
+from onnxlink.graph.imports import (
+    ANY_DEFAULT_OPSET,
+    FIRST_OPSET_WITH_INTEGER_CONSTANTS,
+    Versions,
+    feedable_inputs,
+    versions_of,
+)
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import constant_tensor, declarations, describe_node, subgraphs
@@ -25,11 +31,9 @@ from onnxlink.passes.specializing import classical, control, shapes, values
 from onnxlink.passes.specializing.branches import Lifter
 from onnxlink.passes.specializing.declaring import Declarer, claims_in
 from onnxlink.passes.specializing.functions import Functions
-from onnxlink.passes.specializing.known import Known, Scope
+from onnxlink.passes.specializing.known import Known, Visible
 from onnxlink.passes.weights import as_constants
 from onnxlink.storage.skeleton import Skeleton
-
-_FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
 
 
 @dataclass
@@ -63,9 +67,9 @@ class Forward:
         self._main = _Root(versions_of(model), Lifter(model.graph))
         self._numbers = count()
 
-    def run(self) -> Scope:
+    def run(self) -> Visible:
         given = {n: self.declarer.believed(Known(), v.type) for n, v in self._inputs.items()}
-        walk = _Walk(self, self._main, self.skeleton.proto.graph, Scope(), is_certain=True)
+        walk = _Walk(self, self._main, self.skeleton.proto.graph, Visible(), is_certain=True)
         walk.run(given)
         return walk.scope
 
@@ -89,7 +93,7 @@ class Forward:
         self, graph: GraphProto, inputs: Sequence[Known], versions: Versions, is_certain: bool
     ) -> tuple[list[Known], bool]:
         root = _Root(self._main.versions | versions, Lifter(graph))
-        walk = _Walk(self, root, graph, Scope(), is_certain)
+        walk = _Walk(self, root, graph, Visible(), is_certain)
         outputs = walk.run({v.name: known for v, known in zip(graph.input, inputs, strict=True)})
         if root.has_folded:
             Index(graph).remove_dead()
@@ -102,7 +106,7 @@ class _Walk:
     """The pass over one graph. `is_certain` says that the graph runs whenever the model does."""
 
     def __init__(
-        self, forward: Forward, root: _Root, graph: GraphProto, outer: Scope, is_certain: bool
+        self, forward: Forward, root: _Root, graph: GraphProto, outer: Visible, is_certain: bool
     ) -> None:
         self._forward, self._root, self._graph = forward, root, graph
         self._is_certain = is_certain
@@ -254,7 +258,7 @@ class _Walk:
             return [node]
         if not stores and (
             node.op_type == "Constant"
-            or self._root.versions.get("", 0) < _FIRST_OPSET_WITH_INTEGER_CONSTANTS
+            or self._root.versions.get("", 0) < FIRST_OPSET_WITH_INTEGER_CONSTANTS
         ):
             return [node]
         self._root.has_folded = True

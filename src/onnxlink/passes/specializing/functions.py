@@ -13,7 +13,7 @@ from onnxlink.graph.imports import Versions, set_versions, versions_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import defined_names, free_names, subgraphs
-from onnxlink.passes.specializing.known import Known, Scope
+from onnxlink.passes.specializing.known import Known, Visible
 
 # Runs the pass on a body. Returns its outputs, and whether it folded anything.
 VisitBody = Callable[[GraphProto, Sequence[Known], Versions, bool], tuple[list[Known], bool]]
@@ -28,10 +28,9 @@ class Functions:
         self._bodies: dict[FunctionId, GraphProto] = {}
         self._folded: set[FunctionId] = set()
         # Of the calls in a function that nothing calls, nothing is known.
-        called = calls.reachable(calls.root_uses)
-        self._differing = calls.reachable(calls.functions.keys() - called)
+        self._differing = calls.reachable(calls.uncalled())
 
-    def after(self, call: NodeProto, scope: Scope, is_certain: bool) -> list[Known]:
+    def after(self, call: NodeProto, scope: Visible, is_certain: bool) -> list[Known]:
         # Symbols are numbered anew, so that the calls in equal layers are of one kind.
         numbers: dict[str, str] = {}
 

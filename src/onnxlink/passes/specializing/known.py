@@ -110,7 +110,7 @@ class Known:
         return self.type.SerializeToString(), values, self.must_stay, self.is_obscured
 
 
-Scope = ChainMap[str, Known]
+Visible = ChainMap[str, Known]
 
 
 def _is_worth_knowing(element_type: int, size: int) -> bool:

@@ -94,10 +94,10 @@ class _Node(Arguments):
         return position < len(self.node.input) and bool(self.node.input[position])
 
 
-Sizes = list[Size] | None
+Found = list[Size] | None
 
 
-def _reshape(node: _Node, _: Sizes) -> Sizes:
+def _reshape(node: _Node, _: Found) -> Found:
     if (target := node.numbers("shape", 1)) is None:
         return None
     source = node.shape
@@ -122,7 +122,7 @@ def _product(sizes: Sequence[Size]) -> tuple[int, Counter[str]]:
     return number, Counter(size for size in sizes if isinstance(size, str))
 
 
-def _expand(node: _Node, _: Sizes) -> Sizes:
+def _expand(node: _Node, _: Found) -> Found:
     if node.shape is None or (target := node.numbers("shape", 1)) is None:
         return None
     rank = max(len(node.shape), len(target))
@@ -136,7 +136,7 @@ def _broadcast(first: Size, second: Size) -> Size:
     return next((size for size in (first, second) if isinstance(size, int)), None)
 
 
-def _range(node: _Node, _: Sizes) -> Sizes:
+def _range(node: _Node, _: Found) -> Found:
     if any(value is None or value.size != 1 for value in node.inputs):
         return None
     start, limit, step = (value.item() for value in node.inputs)
@@ -145,7 +145,7 @@ def _range(node: _Node, _: Sizes) -> Sizes:
     return [limit] if isinstance(limit, str) and (start, step) == (0, 1) else None
 
 
-def _slice(node: _Node, sizes: Sizes) -> Sizes:
+def _slice(node: _Node, sizes: Found) -> Found:
     """The axes that are not sliced keep their sizes, whatever the bounds are."""
     starts, ends = node.numbers("starts", 1), node.numbers("ends", 2)
     axes = node.numbers("axes", 3) if node.has_input(3) or "axes" in node.attributes else None
@@ -165,7 +165,7 @@ def _slice(node: _Node, sizes: Sizes) -> Sizes:
     return result
 
 
-def _gather(node: _Node, _: Sizes) -> Sizes:
+def _gather(node: _Node, _: Found) -> Found:
     indices, axis = node.inputs[1], node.attributes.get("axis", 0)
     if node.shape and indices is not None and -len(node.shape) <= axis < len(node.shape):
         size = node.shape[axis]
@@ -175,7 +175,7 @@ def _gather(node: _Node, _: Sizes) -> Sizes:
     return None
 
 
-def _resize(node: _Node, sizes: Sizes) -> Sizes:
+def _resize(node: _Node, sizes: Found) -> Found:
     """A runtime multiplies by the scales in single precision, and onnx may not."""
     if node.shape is None or sizes is None:
         return None
@@ -192,7 +192,7 @@ def _resize(node: _Node, sizes: Sizes) -> Sizes:
     return sizes
 
 
-def _pool(node: _Node, sizes: Sizes) -> Sizes:
+def _pool(node: _Node, sizes: Found) -> Found:
     """Runtimes drop a last window that starts in the padding, and onnx long counted it."""
     if node.shape is None or sizes is None:
         return None
@@ -208,7 +208,7 @@ def _pool(node: _Node, sizes: Sizes) -> Sizes:
     return sizes
 
 
-def _stft(node: _Node, sizes: Sizes) -> Sizes:
+def _stft(node: _Node, sizes: Found) -> Found:
     """Some releases of onnx infer with the wrong default for `onesided`."""
     if sizes is None or "onesided" in node.attributes:
         return None
@@ -216,7 +216,7 @@ def _stft(node: _Node, sizes: Sizes) -> Sizes:
 
 
 # Each gets the sizes that onnx found, and returns better ones or None.
-_RULES: dict[str, Callable[[_Node, Sizes], Sizes]] = {
+_RULES: dict[str, Callable[[_Node, Found], Found]] = {
     "AveragePool": _pool,
     "ConstantOfShape": lambda node, _: node.numbers("shape", 0),
     "Expand": _expand,

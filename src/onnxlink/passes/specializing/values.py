@@ -43,8 +43,7 @@ def _from_shape(node: NodeProto, data: Known) -> list[Known] | None:
         numbers = [size for size in data.shape if isinstance(size, int)]
         is_known = len(numbers) == len(data.shape) and math.prod(numbers) < 2**63
         return [Known.of_array(np.array(math.prod(numbers), np.int64))] if is_known else None
-    bounds = {attribute.name: attribute.i for attribute in node.attribute}
-    sizes = data.shape[bounds.get("start") : bounds.get("end")]
+    sizes = data.shape[arithmetic.axes_read(node)]
     return [_SIZES.with_values(np.array(sizes, object))]
 
 
