@@ -7,7 +7,7 @@ from support import ROOT, dense, parse, run
 
 from onnxlink import version_converter
 from onnxlink.compat.prefix import Prefix, prefix_everything
-from onnxlink.fast import nodes_mentioning
+from onnxlink.fast import NodeTable, declared_sizes, nodes_mentioning, nodes_of_each_kind
 from onnxlink.opsets.converter import Converter
 from onnxlink.opsets.traversal import Traversal
 from onnxlink.storage.skeleton import Skeleton
@@ -101,3 +101,27 @@ def test_stale_sizes_are_cleared_though_no_node_is_added():
 def test_a_type_that_the_target_lacks_is_found_wherever_it_comes_from(text):
     with pytest.raises(version_converter.ConvertError, match="int8"):
         version_converter.convert_version(parse(text, opset=14), 13)
+
+
+def test_a_table_sees_subgraphs_and_references_beside_long_lists():
+    graph = parse(
+        "g (bool c) => (float y) { y = If(c) <"
+        "then_branch = a () => (float[7] r) { r = Abs(c) }, else_branch: graph = @other> }"
+    ).graph
+    graph.node[0].attribute.append(onnx.helper.make_attribute("long", range(10_000)))
+    table = NodeTable(graph)
+    assert (table.has_subgraphs, table.has_references, declared_sizes(table)) == (True, True, {7})
+    del graph.node[0].attribute[:2]
+    table = NodeTable(graph)
+    assert (table.has_subgraphs, table.has_references, declared_sizes(table)) == (
+        False,
+        False,
+        set(),
+    )
+
+
+def test_one_node_of_each_kind_is_the_first():
+    graph = parse(
+        "g (float x) => (float d) { a = Elu(x) b = Elu<alpha = 2.0>(a) c = Elu(b) d = Neg(c) }"
+    ).graph
+    assert [node.output[0] for node in nodes_of_each_kind(graph)] == ["a", "b", "d"]

@@ -44,11 +44,11 @@ class Inferred:
     """The outcome of one run of inference."""
 
     def __init__(self, model: ModelProto, *, follow_values: bool = True) -> None:
+        self._symbols = declared_sizes(model.graph)
         try:
             self.graph = shape_inference.infer_shapes(model, data_prop=follow_values).graph
         except _FAILURES:
             self.graph = copy_of(model.graph)
-        self._symbols = declared_sizes(model.graph)
         self._types: dict[bytes, TypeProto | None] = {}  # a model has few distinct ones
 
     def type_of(self, name: str) -> TypeProto | None:
@@ -123,13 +123,17 @@ class Inference:
 
     def at_trial_size(self) -> Inferred:
         """What would be inferred if every free size of the inputs were TRIAL_SIZE."""
-        model = copy_of(self._model)
-        for value in model.graph.input:
-            for dimension in types.dimensions(value.type):
-                if not dimension.HasField("dim_value"):
-                    dimension.dim_value = TRIAL_SIZE
-        # To follow values, onnx spells out every vector, and these may now be very long.
-        return Inferred(model, follow_values=False)
+        inputs = self._model.graph.input[:]
+        declared = [copy_of(value.type) for value in inputs]  # less than a copy of the model
+        for dimension in (each for value in inputs for each in types.dimensions(value.type)):
+            if not dimension.HasField("dim_value"):
+                dimension.dim_value = TRIAL_SIZE
+        try:
+            # To follow values, onnx spells out every vector, and these may now be very long.
+            return Inferred(self._model, follow_values=False)
+        finally:
+            for value, type_ in zip(inputs, declared, strict=True):
+                value.type.CopyFrom(type_)
 
 
 def type_fault(model: ModelProto) -> str | None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
-from onnx import FunctionProto, GraphProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from onnxlink.fast.views import VIEWS, kind_of
 
@@ -24,6 +24,12 @@ _TEXT_END = "\0" + secrets.token_urlsafe(6)
 ROW_END, NAME_END = b"\xfe", b"\xff"  # bytes that UTF-8 never has
 _FIELD_ENDS = {f: _Ends(**{f: [ROW_END]}).SerializeToString() for f in ("input", "output", "name")}
 _NODE_END = _FIELD_ENDS["input"] + _FIELD_ENDS["output"]
+_LONG = 1024  # bytes of an attribute
+# An attribute that refers to no other ends with its type.
+_LIST_TYPES = tuple(
+    AttributeProto(type=kind).SerializeToString()
+    for kind in (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS)
+)
 _MOST_SOUGHT = 16  # to look for more names takes longer than to visit every node
 
 
@@ -37,7 +43,7 @@ class NodeTable:
         self._kind = kind_of(owner)
         self.source = owner.SerializeToString()
         self._parsed: Any = None
-        attribute = self._columns.attribute
+        attribute = _merged(self._columns.attribute[:])
         self.has_subgraphs = bool(attribute.HasField("g") or attribute.HasField("graphs"))
         self.has_references = any(attribute.ref_attr_name[:])
 
@@ -126,6 +132,13 @@ class NodeTable:
     def _rows_of(self, content: bytes) -> list[bytes]:
         rows: list[bytes] = VIEWS[f"{self._kind}Rows"].FromString(content).node[:]
         return rows
+
+
+def _merged(attributes: list[bytes]) -> Any:
+    """All in one, but for long lists: a tree ensemble's would take as long to parse as to load."""
+    if sum(map(len, attributes)) > _LONG * len(attributes):
+        attributes = [each for each in attributes if not each.endswith(_LIST_TYPES)]
+    return VIEWS["Attribute"].FromString(b"".join(attributes))
 
 
 def _positions(cells: list[bytes]) -> Iterator[int]:

@@ -11,8 +11,12 @@ from onnxlink.fast.views import VIEWS
 def declared_sizes(graph: GraphProto | NodeTable) -> set[int | str]:
     """Every number and symbolic name in a declared shape, in subgraphs too."""
     found: set[int | str] = set()
-    content = graph.source if isinstance(graph, NodeTable) else graph.SerializeToString()
-    pending = [VIEWS["GraphTypes"].FromString(content)]
+    if isinstance(graph, NodeTable):
+        pending = [
+            VIEWS["GraphTypes" if graph.has_subgraphs else "OwnTypes"].FromString(graph.source)
+        ]
+    else:
+        pending = [VIEWS["GraphTypes"].FromString(graph.SerializeToString())]
     while pending:
         view = pending.pop()
         if view.DESCRIPTOR.name == "Dimension":

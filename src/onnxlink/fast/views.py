@@ -36,7 +36,7 @@ _FIELDS = {
     "FunctionRows": ("FunctionProto", "node:[bytes]"),
     "Columns": (
         "NodeProto",
-        "input:[bytes] output:[bytes] name op_type domain overload attribute:Attribute "
+        "input:[bytes] output:[bytes] name op_type domain overload attribute:[bytes] "
         "doc_string:bytes metadata_props:bytes device_configurations:bytes",
     ),
     "Ends": ("NodeProto", "input:[bytes] output:[bytes] name:[bytes]"),
@@ -48,6 +48,7 @@ _FIELDS = {
     "GraphTails": ("GraphProto", "node:[Tail]"),
     "FunctionTails": ("FunctionProto", "node:[Tail]"),
     "GraphTypes": ("GraphProto", "node:NodeTypes input:Typed output:Typed value_info:Typed"),
+    "OwnTypes": ("GraphProto", "input:Typed output:Typed value_info:Typed"),
     "GraphTypeRows": ("GraphProto", "input:TypeRows value_info:TypeRows"),
     "TypeRows": ("ValueInfoProto", "type:[bytes]"),
     "NodeTypes": ("NodeProto", "attribute:AttributeTypes"),

@@ -32,6 +32,7 @@ def run_converter(
     context = converter.context
     before = operator_versions(context.skeleton, context.calls) | converter.sources
     converter.run()
+    context.calls.root_tables[0].free()  # it is out of date now
     report = Report()
     if converter.rewritten:
         report.add(loosen(context.skeleton, shape_readers(context.calls)))

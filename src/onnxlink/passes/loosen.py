@@ -60,6 +60,7 @@ def loosen(skeleton: Skeleton, shape_readers_before: int | None = None) -> Repor
     in_doubt = (
         shape_readers_before is not None and shape_readers(context.calls) > shape_readers_before
     )
+    table.free()  # inference is where memory peaks
     inference = context.main_facts().inference
     symbols = {s for s in declared_sizes(GraphProto(input=graph.input)) if isinstance(s, str)}
     cleared = []
