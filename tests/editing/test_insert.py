@@ -77,6 +77,19 @@ def test_subgraphs_read_the_part_and_their_claims_are_withdrawn():
     assert shapes(result.graph.output) == {"y": (6,)}
 
 
+def test_parts_that_change_sizes_given_at_run_time_withdraw_the_claims_after_each():
+    model = parse("""m (float[1] x, int64[1] n, int64[1] m) => (int64[1] p, int64[1] q)
+        <float[2] a, float[3] b> { a = Expand(x, n) b = Expand(x, m) p = Shape(a) q = Shape(b) }""")
+    more = parse("more (int64[1] k) => (int64[1] twice) { twice = Add(k, k) }")
+    got = run(
+        onnxlink.edit(model, insert={"n": more, "m": more}),
+        x=X[:1],
+        n=np.array([2]),
+        m=np.array([3]),
+    )
+    assert (got["p"].tolist(), got["q"].tolist()) == ([4], [6])
+
+
 def test_shapes_are_folded_after_the_insertion():
     model = parse("m (float[N] x) => (int64[1] n) <float[N] t> { t = Neg(x)  n = Shape(t) }")
     for fix in (None, {"N": 3}):

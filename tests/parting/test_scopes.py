@@ -88,3 +88,15 @@ def test_a_glob_must_match_in_some_graph():
         require_matches("layers.2", [scopes_of("llama_cached")])
     with refused("has no scopes"):
         require_matches("*", [named("n")])
+
+
+@pytest.mark.parametrize("model", ["vit_dynamo", "llama_cached"])
+def test_a_plain_name_selects_what_the_same_glob_does(model):
+    scopes = scopes_of(model)
+    for name in scopes.names():
+        assert scopes.matching(name) == scopes.matching(f"[{name[0]}]{name[1:]}") != []
+
+
+def test_a_class_inside_itself_selects_the_outer_module():
+    modules = {"name_scopes": "['a', 'a.b', 'neg']", "class_hierarchy": "['m.Net', 'm.Net', 'op']"}
+    assert matching(named("neg", metadata=modules), "Net") == ["a"]

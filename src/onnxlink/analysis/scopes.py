@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from onnx import NodeProto
 
@@ -18,6 +19,7 @@ from onnxlink.graph.index import Index
 SCOPE_KEYS = ("pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy")
 
 _NO_MODULE = ("", "_empty_nn_module_stack_from_metadata_hook")
+_WILDCARDS = frozenset("*?[")
 _NUMBERED = re.compile(r"(.*[._]|)\d+", re.DOTALL)
 
 
@@ -95,6 +97,9 @@ class Scopes:
 
     def matching(self, glob: str) -> list[Scope]:
         """The outermost scopes that match by name or class."""
+        if _WILDCARDS.isdisjoint(glob):  # there may be as many of these as there are scopes
+            named = self._by_name.get(glob, {})
+            return [scope for scope in named if named.keys().isdisjoint(scope.path()[:-1])]
         found, pending = [], [self.root]
         while pending:
             if (scope := pending.pop()).matches(glob):
@@ -110,6 +115,14 @@ class Scopes:
             families = pending.pop().families()
             found += [family for family in families if len(family) > 1]
             pending += [family[0] for family in reversed(families) if len(family) == 1]
+        return found
+
+    @cached_property
+    def _by_name(self) -> dict[str, dict[Scope, None]]:
+        found: dict[str, dict[Scope, None]] = {}
+        for scope in self.root.walk():
+            for name in filter(None, (scope.name, scope.class_path, scope.class_name)):
+                found.setdefault(name, {})[scope] = None
         return found
 
     def _scope_of(self, node: NodeProto) -> Scope:

@@ -44,7 +44,7 @@ def insert(
     inserter = _Inserter(skeleton, fixed, report)
     for value in [name for name in defined_names(skeleton.proto.graph) if name in values]:
         inserter.add(value, part_for)
-    inserter.place_waiting()
+    inserter.settle()
     return inserter.stale
 
 
@@ -85,6 +85,7 @@ class _Inserter:
         # By the id of the part's skeleton. Holding the skeleton keeps that unique.
         self._grafts: dict[int, tuple[Skeleton, Graft]] = {}
         self._waiting: dict[str, _Insertion] = {}
+        self._unsettling: list[str] = []  # the waiting values that sizes may depend on
         self._types: Propagated | None = None
         self.stale = Stale()
 
@@ -101,13 +102,21 @@ class _Inserter:
         self._waiting[value] = _Insertion(graft, port, known.declarable(made), changes_type)
         if changes_type or _may_hold_sizes(given):
             self.stale.symbols |= known.claimed_symbols(given)
-            changed = self.place_waiting()[value]
-            is_other_rank = types.rank_of(made) not in (None, types.rank_of(given))
-            after = withdraw_downstream(self._skeleton.proto, [changed], ranks_too=is_other_rank)
-            self.stale.names |= {changed, *after}
-            self._types = None
+            self._unsettling.append(value)
+            if changes_type or known.may_rest_on(value):
+                self.settle(ranks_too=types.rank_of(made) not in (None, types.rank_of(given)))
 
-    def place_waiting(self) -> dict[str, str]:
+    def settle(self, *, ranks_too: bool = False) -> None:
+        """Put the waiting parts in, and withdraw the claims that they may have made stale."""
+        outputs = self._place_waiting()
+        if changed := [outputs[value] for value in self._unsettling]:
+            model = self._skeleton.proto
+            self.stale.names |= {*changed, *withdraw_downstream(model, changed, ranks_too=False)}
+            if ranks_too:  # only the last part can have changed a rank
+                withdraw_downstream(model, changed[-1:], ranks_too=True)
+        self._unsettling, self._types = [], None
+
+    def _place_waiting(self) -> dict[str, str]:
         """Returns the name of the part's output for each value."""
         graph, waiting, self._waiting = self._graph, self._waiting, {}
         outputs = waiting.keys() & by_name(graph.output).keys()

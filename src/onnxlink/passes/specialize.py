@@ -77,6 +77,11 @@ class Propagated:
     def type_of(self, name: str) -> TypeProto:
         return self._scope[name].type if name in self._scope else TypeProto()
 
+    def may_rest_on(self, name: str) -> bool:
+        """Whether other values in `name` could change the type of anything."""
+        is_known = name in self._scope and self._scope[name].values is not None
+        return is_known or self._forward.has_met_obscurity
+
     def declarable(self, type_: TypeProto) -> TypeProto:
         return self._forward.declarer.declarable(type_)
 
@@ -85,7 +90,7 @@ class Propagated:
         free = self._forward.declarer.free
         made_up = {s for s in types.shape_of(type_) or () if isinstance(s, str) and s not in free}
         found = {}
-        for value in self._declared:
+        for value in self._declared if made_up else ():
             shapes = [types.shape_of(t) or () for t in (self.type_of(value.name), value.type)]
             for size, claim in zip(*shapes, strict=False):
                 if size in made_up and claim in free:

@@ -117,19 +117,14 @@ def _scope_sites(globs: Sequence[str], regions: Regions, constants: Constants) -
         for position in scope.positions()
         if not _only_names_a_weight(position, regions)
     }
-    blocks: dict[Scope, list[list[int]]] = {}
+    blocks: dict[str, dict[Scope, list[list[int]]]] = {glob: {} for glob in globs}
     for block in blocks_in_order(regions, groups):
-        if (
-            block[-1] in groups
-            and regions.of(block).outputs
-            and not regions.makes_weights(block[-1])
-        ):
-            blocks.setdefault(groups[block[-1]], []).append(block)
-    sites = []
-    for glob in globs:
-        own = {scope: found for scope, found in blocks.items() if chosen[scope] == glob}
-        sites += _sites_of_blocks(glob, own, regions, constants)
-    return sites
+        scope_of_block = groups.get(block[-1])
+        if scope_of_block and regions.of(block).outputs and not regions.makes_weights(block[-1]):
+            blocks[chosen[scope_of_block]].setdefault(scope_of_block, []).append(block)
+    return [
+        site for glob in globs for site in _sites_of_blocks(glob, blocks[glob], regions, constants)
+    ]
 
 
 def _only_names_a_weight(position: int, regions: Regions) -> bool:

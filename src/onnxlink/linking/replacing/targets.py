@@ -44,7 +44,8 @@ class Targets:
 
     def of_node(self, node: NodeProto) -> str | None:
         """The target that selects this node on its own."""
-        found = [glob for glob in self.globs if self._is_call_named(node, glob)]
+        globs = self.globs if callee_id(node) in self._functions else ()
+        found = [glob for glob in globs if self._is_call_named(node, glob)]
         if callee_id(node) in self.by_operator:
             found.append(self.by_operator[callee_id(node)])
         if len(found) > 1:

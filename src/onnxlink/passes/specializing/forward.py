@@ -64,6 +64,7 @@ class Forward:
         self.calls = CallGraph(model)
         self.functions = Functions(self.calls, self._visit_body)
         self.lifted: list[str] = []
+        self.has_met_obscurity = False  # only then may it have believed a claim
         self._main = _Root(versions_of(model), Lifter(model.graph))
         self._numbers = count()
 
@@ -158,6 +159,7 @@ class _Walk:
         for name in filter(None, node.output[:]):
             known = found.get(name) or Known()
             if is_obscured or known.is_obscured:
+                self._forward.has_met_obscurity = True
                 known = self._forward.declarer.believed(known, self._claims.get(name))
             elif not types.is_known(known.type) and name in self._claims:
                 known = Known(types.covering(self._claims[name], TypeProto()))
