@@ -182,6 +182,10 @@ class Index:
         doomed = {at for at in makers if all(n in names for n in self.nodes[at].output[:] if n)}
         return self._remove(doomed, names)
 
+    def remove_weights(self, names: Collection[str]) -> Removed:
+        """As `remove_values` for initializers, which takes no map of producers."""
+        return self._remove((), names)
+
     def remove_unread(self, candidates: Iterable[str]) -> set[str]:
         """Remove the candidates that nothing reads, and what only those needed.
 

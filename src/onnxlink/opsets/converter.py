@@ -139,8 +139,11 @@ class Converter(Traversal):
             if rewrite.is_restructured:
                 return self._convert_replacement(rewrite)
             result = rewrite.node if is_changed else result
-        if way.conformance is not None:
-            way.conformance.require(result, place.facts)
+        if (conformance := way.conformance) is not None:
+            # What holds for all the values of a graph saves asking about those of each node.
+            is_covered = not place.is_replacement and set(node.input[:]).issuperset(result.input[:])
+            if not is_covered or conformance.may_refuse(place.facts):
+                conformance.require(result, place.facts)
         return None if result is node or result is inner else [result]
 
     def _convert_replacement(self, rewrite: Rewrite) -> list[NodeProto]:

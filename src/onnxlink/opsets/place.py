@@ -78,7 +78,7 @@ class Place:
         census, index = Census(graph), Index(graph)
         unread = self.released.difference(census.read_names(), index.inputs, index.outputs)
         if not census.has_subgraphs and unread <= set(initializer_names(graph)):
-            index.remove_values(unread)
+            index.remove_weights(unread)
         elif unread:
             outer_values = index.remove_unread(unread)
             if self.outer is not None:

@@ -70,7 +70,7 @@ class Rewrite:
 
     def set(self, **values: Any) -> None:
         attributes = self.node.attribute
-        present = {attribute.name: attribute for attribute in attributes[:]}
+        present = {attribute.name: attribute for attribute in attributes[:]} if attributes else {}
         for name, value in values.items():
             new = attribute_of(name, value)
             if (old := present.get(name)) is None:
@@ -98,10 +98,12 @@ class Rewrite:
         self._set_inputs(inputs)
 
     def keep_inputs(self, count: int) -> None:
-        inputs = self.node.input[:]
+        inputs = self.node.input
         if len(inputs) > count:
             self.place.released.update(filter(None, inputs[count:]))
-            self._set_inputs(inputs[:count])
+            del inputs[count:]
+            while inputs and not inputs[-1]:
+                del inputs[-1]
 
     def uses_output(self, index: int) -> bool:
         return index < len(self.node.output) and self.facts.is_read(self.node.output[index])
