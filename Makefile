@@ -23,9 +23,9 @@ bench: $(VENV)/.bench
 
 # The property tests on EXAMPLES new models, shared out among the properties.
 fuzz: $(VENV)/.dev
-	ONNXLINK_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -n auto tests/generated
+	ONNXLINK_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -n auto --dist worksteal -m hypothesis
 
-# Damaged files through the reader, inline, convert and chain, for SECONDS.
+# Damaged files through the reader and the transformations, for SECONDS.
 fuzz-files: $(VENV)/.fuzz
 	$(BIN)/python tests/generated/fuzz_files.py -max_total_time=$(SECONDS)
 

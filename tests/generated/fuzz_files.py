@@ -1,8 +1,8 @@
 """Coverage-guided fuzzing with damaged files: `make fuzz-files`. Flags are libFuzzer's.
 
 Any bytes must give a model or a LinkError, quickly and in bounded memory. A model must be the one
-that protobuf parses, and must come back the same from being saved. Inlining, converting and
-chaining it must each give a model that can be saved and loaded, or a LinkError.
+that protobuf parses, and must come back the same from being saved. Every function that
+takes it must give a model that can be saved and loaded, or a LinkError.
 """
 
 import random
@@ -17,9 +17,10 @@ import onnx
 from google.protobuf.message import DecodeError
 
 with atheris.instrument_imports(include=["onnxlink"]):
-    from onnxlink import LinkError, chain, convert, inline, load
-    from onnxlink.api.model import artifact_of
+    import onnxlink
+    from onnxlink import LinkError, chain, convert, edit, inline, load
     from onnxlink.showing import summary
+    from onnxlink.storage import reader, writer
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from storage.test_reader import weights_everywhere
@@ -33,6 +34,15 @@ TRANSFORMS = (
     lambda model: convert(model, 21),
     lambda model: chain(model),
     lambda model: chain(model, model),
+    lambda model: onnxlink.switch("flag", then=model, otherwise=model),
+    lambda model: onnxlink.for_each(model),
+    lambda model: onnxlink.extract(model, outputs="*"),
+    lambda model: onnxlink.split(model, stages=2)[-1],
+    lambda model: edit(model, bind={"*": 1}, rename={"*": "new_*"}, strip=True),
+    lambda model: edit(model, fix={"N": 2}),
+    lambda model: edit(model, insert={"y": onnxlink.op("Identity")}),
+    lambda model: onnxlink.outline(chain(model), scopes="*"),
+    lambda model: onnxlink.replace(model, {"Add": onnxlink.op("Sub")}),
 )
 
 
@@ -41,16 +51,15 @@ def check(data, folder):
     source.write_bytes(data)
     with warnings.catch_warnings(record=True, action="always") as mended:
         try:
-            model = load(source)
+            skeleton, model = reader.read(source), load(source)  # as written, and repaired
         except LinkError:
             return
-    skeleton = artifact_of(model).skeleton
     summary.as_text(summary.summarize(skeleton))
-    content = model.to_proto().SerializeToString()
+    content = skeleton.copy().into_proto().SerializeToString()
     if not skeleton.had_external_data and not mended:
         assert content == onnx.ModelProto.FromString(data).SerializeToString()
     with suppress(LinkError):
-        model.save(copy, external_data=False)
+        writer.write(skeleton, copy, external_data=False)
         assert onnx.ModelProto.FromString(copy.read_bytes()).SerializeToString() == content
     for transform in TRANSFORMS:
         check_transform(transform, model, copy)
