@@ -72,6 +72,7 @@ def test_damage_is_plain_with_the_pure_python_protobuf_too(here):
         (lambda g: setattr(g.input[0].type.tensor_type, "elem_type", 99), "element type 99"),
         (lambda g: setattr(g.initializer[0], "data_type", -3), "element type -3"),
         (lambda g: g.initializer[0].dims.extend([-1, -1]), "not possible"),
+        (lambda g: g.input[0].ClearField("name"), "has no name"),
         (lambda g: g.initializer.add(data_type=7, dims=[3], int64_data=[1]), "does not fit"),
     ],
 )
@@ -79,6 +80,36 @@ def test_impossible_types_and_shapes(harm, cause, here):
     model = dense(0)
     harm(model.graph)
     assert cause in error_of("chain", save(model, here / "m.onnx"), "--dry-run", "--verify")
+
+
+def test_impossible_versions():
+    with_ir, with_opset = dense(0), dense(0)
+    with_ir.ir_version = with_opset.opset_import[0].version = 2**40
+    for model in (with_ir, with_opset):
+        with refused(f"version {2**40}, so it is damaged"):
+            onnxlink.inline(model)
+
+
+@pytest.mark.parametrize("name", ["value", "sparse_value", "value_ints", "then_branch"])
+def test_an_attribute_that_is_not_what_its_name_says_is_left_alone(name):
+    branch = "b () => (float[N] r) { r = Neg(x) }"
+    nodes = f"k = Constant <value_int = 1> () y = If(c) <then_branch = {branch}, else_branch = {branch}>"
+    model = parse(f"g (float[N] x, bool c) => (float[N] y, int64 k) {{ {nodes} }}")
+    odd = onnx.helper.make_attribute(name, "text")
+    model.graph.node[name == "then_branch"].attribute[0].CopyFrom(odd)
+    with pytest.warns(onnxlink.LinkWarning, match="as it does a source"):
+        result = onnxlink.edit(model, fix={"N": 3}).to_proto()
+    assert any(odd in node.attribute for node in result.graph.node)
+
+
+def test_a_branch_output_of_no_element_type_is_the_sources_fault():
+    first, second = (f"b () => (float[3] r) {{ r = {op}(x) }}" for op in ("Neg", "Abs"))
+    nodes = f"y = If(c) <then_branch = {first}, else_branch = {second}>"
+    model = parse(f"g (float[3] x, double c) => (float[3] y) {{ {nodes} }}")
+    model.graph.node[0].attribute[0].g.output[0].type.tensor_type.elem_type = 0
+    model.graph.node[0].attribute[0].g.output[0].type.tensor_type.ClearField("shape")
+    with pytest.warns(onnxlink.LinkWarning, match="as it does a source"):
+        onnxlink.inline(model)
 
 
 @pytest.mark.parametrize(

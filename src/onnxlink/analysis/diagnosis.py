@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, checker, shape_inference
 
 from onnxlink.analysis.claims import withdraw_claims
-from onnxlink.analysis.inference import Inferred
+from onnxlink.analysis.inference import ONNX_FAILURES, Inferred
 from onnxlink.fast import NodeTable
 from onnxlink.graph import types
 from onnxlink.graph.calls import calls_with_graph_arguments
@@ -32,7 +32,6 @@ from onnxlink.graph.walk import (
     subgraphs,
 )
 
-_FAILURES = (checker.ValidationError, shape_inference.InferenceError, ValueError, RuntimeError)
 # What differs between the same fault in a source and in a result: names, and version numbers.
 _PARTICULARS = re.compile(r"==> Context.*|\(.*?\)|name: .*|'[^']*'|\d+|\[\w+Error\]", re.DOTALL)
 # Nodes are numbered for inference, which names each node on the way to a fault.
@@ -102,7 +101,7 @@ def _fault(message: str, place: Spot, is_in_function: bool = False) -> Fault:
 def _error_of(check: Callable[..., Any], *arguments: Any, **options: Any) -> str | None:
     try:
         check(*arguments, **options)
-    except _FAILURES as error:
+    except ONNX_FAILURES as error:
         return str(error)
     return None
 

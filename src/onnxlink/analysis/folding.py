@@ -15,7 +15,14 @@ from onnxlink.graph.binding import substitute_attributes
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import Versions
 
-LITERAL_TYPES = {"value_int": "int64", "value_float": "float32", "value_string": "object"}
+_LITERALS = {
+    ("value_int", AttributeProto.INT): "int64",
+    ("value_ints", AttributeProto.INTS): "int64",
+    ("value_float", AttributeProto.FLOAT): "float32",
+    ("value_floats", AttributeProto.FLOATS): "float32",
+    ("value_string", AttributeProto.STRING): "object",
+    ("value_strings", AttributeProto.STRINGS): "object",
+}
 
 
 class FoldingFacts(Surroundings, Protocol):
@@ -39,9 +46,15 @@ def constant_value(node: NodeProto, known: FoldingFacts) -> Array | None:
             return known.array_of(attribute.t)
         if written.name == "sparse_value":
             return _dense(attribute.sparse_tensor, known)
-        if dtype := LITERAL_TYPES.get(written.name.removesuffix("s")):
-            return np.array(helper.get_attribute_value(attribute), dtype)
+        if (values := literal(written.name, attribute)) is not None:
+            return values
     return None
+
+
+def literal(name: str, attribute: AttributeProto) -> Array | None:
+    """The value of a Constant's attribute such as `value_ints`, if it is of the type it names."""
+    dtype = _LITERALS.get((name, attribute.type))
+    return None if dtype is None else np.array(helper.get_attribute_value(attribute), dtype)
 
 
 def _dense(sparse: SparseTensorProto, known: FoldingFacts) -> Array | None:

@@ -33,7 +33,9 @@ from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import GRAPH_TYPES, all_nodes, by_name, declarations, free_names, subgraphs
 
-_FAILURES = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, DecodeError)
+# What onnx's checker and inference raise for a model that they cannot take.
+ONNX_FAILURES = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError)
+_FAILURES = (*ONNX_FAILURES, DecodeError)
 # Each round of admitting claims runs inference on the whole model, so they must be few.
 _ROUNDS = 3
 # A size that no exporter traces with, and that the usual strides and head counts divide.

@@ -22,9 +22,11 @@ from onnxlink.storage.weights import held_size, require_fit
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _ELEMENT_FIELDS = ("elem_type", "key_type", "data_type")
+_LISTED_FIELDS = (*_ELEMENT_FIELDS, "ir_version", "version")
 _ELEMENT_TYPES = frozenset(TensorProto.DataType.values())
 _UNREADABLE = (DecodeError, EncodeError, ValueError)
 _MOST_AXES, _LONGEST_AXIS = 200, 2**62
+_INT32 = range(-(2**31), 2**31)  # onnx's checker holds versions in it
 
 # Text that nothing refers to. Runtimes take it in any encoding.
 _REMARKS = ("doc_string", "denotation", "producer_name", "producer_version")
@@ -49,11 +51,16 @@ def admit(model: ModelProto, subject: str = "The model", encoded: bytes | None =
             merged = _merged(model)
         except _UNREADABLE:
             raise InvalidModelError("it is damaged, or its graph alone exceeds 2 GB.") from None
-    if unknown := set(_element_types(merged)) - _ELEMENT_TYPES:
+    numbers = set(_listed_numbers(merged))
+    if unknown := {n for field, n in numbers if field in _ELEMENT_FIELDS} - _ELEMENT_TYPES:
         raise InvalidModelError(
             f"it has the element type {min(unknown)}, which onnx {onnx.__version__} does not know. "
             "It is damaged, or needs a newer onnx."
         )
+    if absurd := [number for _, number in numbers if number not in _INT32]:
+        raise InvalidModelError(f"it has the version {max(absurd)}, so it is damaged.")
+    if not all(value.name for value in model.graph.input[:]):
+        raise InvalidModelError("one of its inputs has no name, so it is damaged.")
 
 
 def require_readable_depth(result: ModelProto) -> None:
@@ -98,7 +105,7 @@ def _merging_type() -> Any:
     """ModelProto declared again, so that one parse checks a model without a walk in Python.
 
     As proto3, its text must be UTF-8. With its lists made singular, all the nodes merge into
-    one, and so on. Only the element types are repeated, so the merged messages list all of those.
+    one, and so on. Only element types and versions are repeated, so all of those are listed.
     """
     file = descriptor_pb2.FileDescriptorProto.FromString(ModelProto.DESCRIPTOR.file.serialized_pb)
     file.syntax = "proto3"
@@ -113,19 +120,20 @@ def _merging_type() -> Any:
             if field.type == _Field.TYPE_ENUM:
                 field.type = _Field.TYPE_INT32
                 field.ClearField("type_name")
-            is_listed = field.name in _ELEMENT_FIELDS and field.type == _Field.TYPE_INT32
+            is_number = field.type in (_Field.TYPE_INT32, _Field.TYPE_INT64)
+            is_listed = is_number and field.name in _LISTED_FIELDS
             field.label = _Field.LABEL_REPEATED if is_listed else _Field.LABEL_OPTIONAL
     pool: Any = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("onnx.ModelProto"))
 
 
-def _element_types(merged: Any) -> Iterator[int]:
+def _listed_numbers(merged: Any) -> Iterator[tuple[str, int]]:
     for field, value in merged.ListFields():
         if field.message_type is not None:
-            yield from _element_types(value)
-        elif field.name in _ELEMENT_FIELDS:
-            yield from value[:]
+            yield from _listed_numbers(value)
+        elif field.name in _LISTED_FIELDS:
+            yield from ((field.name, number) for number in set(value[:]))
 
 
 def _mend(message: Any, depth: int, is_remark: bool) -> Iterator[str]:

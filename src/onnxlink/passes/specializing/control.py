@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto
 
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
@@ -25,7 +25,8 @@ _FIRST_OPSET_WITH_UNBATCHED_SCAN = 9
 def is_if(node: NodeProto) -> bool:
     if node.op_type != "If" or node.domain or len(node.input) != 1:
         return False
-    return sorted(a.name for a in node.attribute) == ["else_branch", "then_branch"]
+    branches = sorted(a.name for a in node.attribute if a.HasField("g"))
+    return branches == ["else_branch", "then_branch"] and len(subgraphs(node)) == len(branches)
 
 
 def rule_for(node: NodeProto, version: int) -> After | None:
@@ -63,9 +64,9 @@ def _after_loop(node: NodeProto, inputs: Sequence[Known | None], visit: Visit) -
 
 def _after_scan(node: NodeProto, inputs: Sequence[Known | None], visit: Visit) -> list[Known]:
     (body,) = subgraphs(node)
-    attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute if a.name != "body"}
-    states = len(inputs) - attributes["num_scan_inputs"]
-    input_axes = attributes.get("scan_input_axes", [0] * len(inputs))
+    lists = {a.name: a.ints[:] for a in node.attribute}
+    states = len(inputs) - next(a.i for a in node.attribute if a.name == "num_scan_inputs")
+    input_axes = lists.get("scan_input_axes", [0] * len(inputs))
     rows, count = [], None
     for known, axis in zip(inputs[states:], input_axes, strict=False):
         known = known or Known()
@@ -76,7 +77,7 @@ def _after_scan(node: NodeProto, inputs: Sequence[Known | None], visit: Visit) -
             known = Known.of_shape(known.element_type, tuple(sizes))
         rows.append(replace(known, values=None))
     carried, outputs = _settle(body, [], inputs[:states], rows, 0, visit)
-    output_axes = attributes.get("scan_output_axes", [0] * len(outputs))
+    output_axes = lists.get("scan_output_axes", [0] * len(outputs))
     stacked = zip(outputs[states:], output_axes, strict=False)
     return carried + [_stacked(each, axis, count) for each, axis in stacked]
 

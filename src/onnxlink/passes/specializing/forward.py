@@ -13,7 +13,7 @@ from onnx import GraphProto, NodeProto, TypeProto, helper, numpy_helper
 
 from onnxlink._errors import LinkError
 from onnxlink.analysis import schemas
-from onnxlink.analysis.folding import LITERAL_TYPES
+from onnxlink.analysis.folding import literal
 from onnxlink.graph import types
 from onnxlink.graph.calls import CallGraph, callee_id
 from onnxlink.graph.imports import (
@@ -195,11 +195,12 @@ class _Walk:
 
     def _constant(self, node: NodeProto) -> list[Known]:
         for attribute in node.attribute[:]:
-            value = helper.get_attribute_value(attribute)
-            if dtype := LITERAL_TYPES.get(attribute.name.removesuffix("s")):
-                return [Known.of_array(np.array(value, dtype))]
-            if attribute.name in ("value", "sparse_value"):
-                return [Known.of_tensor(value, self._forward.skeleton)]
+            if (array := literal(attribute.name, attribute)) is not None:
+                return [Known.of_array(array)]
+            if attribute.name == "value" and attribute.HasField("t"):
+                return [Known.of_tensor(attribute.t, self._forward.skeleton)]
+            if attribute.name == "sparse_value" and attribute.HasField("sparse_tensor"):
+                return [Known.of_tensor(attribute.sparse_tensor, self._forward.skeleton)]
         return []
 
     def _visit(self, graph: GraphProto, inputs: Sequence[Known]) -> list[Known]:

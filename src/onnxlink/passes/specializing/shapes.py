@@ -8,17 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TypeProto, checker, numpy_helper, shape_inference
+from onnx import ModelProto, NodeProto, TypeProto, numpy_helper, shape_inference
 from onnx.defs import OpSchema
 
 from onnxlink.analysis.arithmetic import Arguments, runtimes_differ_on_slice
-from onnxlink.analysis.inference import Inferred
+from onnxlink.analysis.inference import ONNX_FAILURES, Inferred
 from onnxlink.graph import types
 from onnxlink.graph.imports import as_imports
 from onnxlink.graph.types import Size
 from onnxlink.passes.specializing.known import Known
-
-_FAILURES = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError)
 
 
 class CannotFit(Exception):  # noqa: N818
@@ -34,7 +32,7 @@ def inferred(
         return [Known() for _ in node.output]
     try:
         outputs = _by_onnx(node, given, schema, version)
-    except _FAILURES as error:
+    except ONNX_FAILURES as error:
         if _fails_on_any_sizes(node, given, schema, version):
             return [Known() for _ in node.output]
         raise CannotFit(str(error).splitlines()[0].rpartition("Error] ")[2].rstrip(". ")) from None
@@ -78,7 +76,7 @@ def _fails_on_any_sizes(
     unsized = {name: Known(types.covering(k.type, TypeProto())) for name, k in given.items()}
     try:
         _by_onnx(node, unsized, schema, version)
-    except _FAILURES:
+    except ONNX_FAILURES:
         return True
     return False
 
