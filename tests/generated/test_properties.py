@@ -63,6 +63,12 @@ def hides_a_name(graph, around=frozenset()):
     return bool(own & around) or any(hides_a_name(body, around | own) for body in bodies)
 
 
+def has_constant_if(graph):
+    """onnxruntime's optimizer may crash as it folds nested Ifs that hold an unread Loop."""
+    constants = set(names(graph.initializer))
+    return any(node.op_type == "If" and node.input[0] in constants for node in graph.node)
+
+
 def assert_computes(result, wanted_for):
     """By the oracle and, once the functions are gone, by the checker and onnxruntime.
 
@@ -70,10 +76,11 @@ def assert_computes(result, wanted_for):
     """
     result = result.to_proto() if isinstance(result, onnxlink.Model) else result
     flat = checked(inliner.inline_local_functions(result) if result.functions else result)
+    may_optimize = not hides_a_name(flat.graph) and not has_constant_if(flat.graph)
     for flag in map(np.array, (True, False)):
         feeds = {v.name: X if v.type.tensor_type.shape.dim else flag for v in result.graph.input}
         assert_near(evaluate(result, *feeds.values())[0], wanted_for(flag))
-        [got] = run(flat, feeds, optimize=bool(flag) and not hides_a_name(flat.graph)).values()
+        [got] = run(flat, feeds, optimize=bool(flag) and may_optimize).values()
         assert_near(got, wanted_for(flag))
 
 
