@@ -11,7 +11,20 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
-from support import X, assert_close, cli, dense, parse, python, refused, run, save, unary, weights
+from support import (
+    X,
+    assert_close,
+    cli,
+    dense,
+    function,
+    parse,
+    python,
+    refused,
+    run,
+    save,
+    unary,
+    weights,
+)
 
 import onnxlink
 from onnxlink._errors import suggestion
@@ -100,6 +113,22 @@ def test_an_attribute_that_is_not_what_its_name_says_is_left_alone(name):
     with pytest.warns(onnxlink.LinkWarning, match="as it does a source"):
         result = onnxlink.edit(model, fix={"N": 3}).to_proto()
     assert any(odd in node.attribute for node in result.graph.node)
+
+
+def test_a_weight_without_values_is_not_folded():
+    model = parse("g (int64[N] x) => (int64[3] y) <int64[3] w = {1, 2, 3}> { y = Neg(w) }")
+    model.graph.initializer[0].ClearField("int64_data")
+    with pytest.warns(onnxlink.LinkWarning, match="as it does a source"):
+        result = onnxlink.edit(model, fix={"N": 3}).to_proto()
+    assert [node.op_type for node in result.graph.node] == ["Neg"]
+
+
+def test_a_nested_node_without_an_operator_is_the_sources_fault():
+    bodies = function("F (p) => (q) { q = local.G(p) }") + function("G (p) => (q) { q = Neg(p) }")
+    model = parse("g (float[N] x) => (float[N] y) { y = local.F(x) }" + bodies)
+    model.functions[1].node[0].op_type = ""
+    with pytest.warns(onnxlink.LinkWarning, match="as it does a source"):
+        onnxlink.inline(model)
 
 
 def test_a_branch_output_of_no_element_type_is_the_sources_fault():

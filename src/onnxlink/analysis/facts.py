@@ -176,11 +176,7 @@ class Facts:
         return self.attribute(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
 
     def array_of(self, tensor: TensorProto) -> Array | None:
-        loaded = self.context.skeleton.loaded(tensor)
-        try:
-            return None if loaded is None else numpy_helper.to_array(loaded)
-        except (ValueError, TypeError, KeyError):
-            return None
+        return self.context.skeleton.array_of(tensor)
 
     def type_fault(self) -> str | None:
         return inference.type_fault(self._as_model())

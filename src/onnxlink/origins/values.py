@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TypeProto, helper, numpy_helper
+from onnx import TypeProto, helper
 
 from onnxlink.linking.wires import Feed, WiredPart
 from onnxlink.origins.artifact import Artifact, Runner, Values
@@ -22,8 +22,9 @@ def empty_value(type_: TypeProto) -> Any:
 
 def with_defaults(model: Artifact, feeds: Values) -> Values:
     unfed = {value.name for value in model.graph.input} - feeds.keys()
-    defaults = [model.skeleton.loaded(t) for t in model.graph.initializer if t.name in unfed]
-    return feeds | {tensor.name: numpy_helper.to_array(tensor) for tensor in defaults if tensor}
+    stored = (tensor for tensor in model.graph.initializer if tensor.name in unfed)
+    defaults = {tensor.name: model.skeleton.array_of(tensor) for tensor in stored}
+    return feeds | {name: array for name, array in defaults.items() if array is not None}
 
 
 def cast(runner: Runner, value: Any, feed: Feed) -> Any:

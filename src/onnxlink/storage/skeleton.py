@@ -9,7 +9,8 @@ from itertools import islice
 from typing import Any
 
 from google.protobuf.message import EncodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from numpy.typing import NDArray
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from onnxlink._errors import InvalidModelError
 from onnxlink.graph.types import element_name
@@ -90,6 +91,14 @@ class Skeleton:
             tensor.CopyFrom(stub)
             weight.restore(tensor)
         return None if is_external(tensor) else tensor
+
+    def array_of(self, tensor: TensorProto) -> NDArray[Any] | None:
+        """None if the values cannot be had, as when the tensor holds none."""
+        loaded = self.loaded(tensor)
+        try:
+            return None if loaded is None else numpy_helper.to_array(loaded)
+        except (ValueError, TypeError, KeyError):
+            return None
 
     def unloaded_locations(self) -> set[str]:
         """The data files that a borrowed proto names."""

@@ -8,8 +8,6 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from onnx import numpy_helper
-
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.origins.artifact import Artifact, CannotRun, Endless, Origin, Values
 from onnxlink.origins.values import size_in_bytes
@@ -169,7 +167,8 @@ class Trials:
             unfed = (own.keys() & other.keys()) - drawn.keys()
             for tensor in graph.initializer:
                 if tensor.name in unfed and not is_external(tensor):  # a large one is a weight
-                    drawn |= generator.overriding(tensor.name, numpy_helper.to_array(tensor))
+                    default = self._model.skeleton.array_of(tensor)
+                    drawn |= {} if default is None else generator.overriding(tensor.name, default)
         return drawn
 
     def _try(self, drawn: Values, style: Style, evidence: Evidence) -> bool:

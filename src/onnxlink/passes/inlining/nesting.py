@@ -68,7 +68,10 @@ class Nesting:
                     return None
                 bodies[at] = labels.claim(call.name or self._default_label(callee)), body
         own = [at for at in range(len(names)) if at not in bodies]
-        for at, name in zip(own, distinct_node_names([names[at] for at in own], list), strict=True):
+        distinct = distinct_node_names(
+            [names[at] for at in own], lambda: [op_types[at] for at in own]
+        )
+        for at, name in zip(own, distinct, strict=True):
             names[at] = name
         sheet = Sheet(table, parameters, names, bodies)
         table.free()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import SparseTensorProto, TensorProto, TypeProto, helper
 
 from onnxlink.analysis.arithmetic import MOST_VALUES
 from onnxlink.analysis.surroundings import Array
@@ -57,9 +57,9 @@ class Known:
         """Large weights stay on disk."""
         size = math.prod(tensor.dims[:])
         if isinstance(tensor, TensorProto) and _is_worth_knowing(tensor.data_type, size):
-            loaded = skeleton.loaded(tensor)
-            if loaded is not None:
-                return cls.of_array(numpy_helper.to_array(loaded))
+            array = skeleton.array_of(tensor)
+            if array is not None:
+                return cls.of_array(array)
         return cls(types.type_of_tensor(tensor))
 
     @cached_property
