@@ -52,6 +52,14 @@ def test_an_input_that_only_dead_nodes_read_stays_when_outputs_are_chosen():
     assert_close(run(result, x=X, u=X)["y"], -X)
 
 
+def test_so_does_one_that_only_dead_nodes_of_a_branch_read():
+    branch = "b () => (float[N] r) { dead = Abs(u) r = Neg(x) }"
+    choice = f"y = If(c) <then_branch = {branch}, else_branch = {branch}>"
+    model = parse(f"g (float[N] x, float[N] u, bool c) => (float[N] y) {{ {choice} }}")
+    result = onnxlink.chain(model, outputs="g.y")
+    assert_close(run(result, x=X, u=X, c=YES)["y"], -X)
+
+
 def test_a_default_graph_is_not_captured_by_a_loop_input_of_the_same_name():
     choose = "o = If(go) <then_branch: graph = @g, else_branch: graph = @g>"
     body = f"b (int64 i, bool go, float[3] p) => (bool go, float[3] o) {{ {choose} }}"
