@@ -51,9 +51,8 @@ class Interface:
             self._declare_input(name, readers)
         self._settle_sizes(inputs.keys() - with_default)
         self.dimensions = Dimensions(parts, report, shared_dims)
-        self.covering_outputs: dict[
-            str, TypeProto
-        ] = {}  # those that both branches of a switch have
+        # The outputs that both branches of a switch have.
+        self.covering_outputs: dict[str, TypeProto] = {}
         if manner == "switch":
             self._cover_branches(inputs)
         for part in parts:

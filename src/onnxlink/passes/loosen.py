@@ -69,9 +69,8 @@ def loosen(skeleton: Skeleton, shape_readers_before: int | None = None) -> Repor
     is_stale = any(isinstance(size, int) for size in cleared)
     if not is_stale and in_doubt:  # too weak a reason to change the interface, unless it must
         outputs &= {n.input[0] for n in all_nodes(graph) if n.op_type in _SHAPE_READERS and n.input}
-    for claim in (
-        _claims(graph, inference.final.graph, table, outputs) if is_stale or in_doubt else ()
-    ):
+    doubted = _claims(graph, inference.final.graph, table, outputs) if is_stale or in_doubt else ()
+    for claim in doubted:
         # A loop that runs no iteration takes its sizes from what its body declares.
         if not (claim.is_output and claim.is_in_subgraph):
             cleared += _clear_unproven(claim)

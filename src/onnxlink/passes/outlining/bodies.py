@@ -126,9 +126,8 @@ class SharedBody:
 
     def _append(self, node: NodeProto, twins: Sequence[NodeProto], place: int) -> None:
         first = self._first
-        for own, *others in zip(
-            with_inner_nodes(node), *map(with_inner_nodes, twins[1:]), strict=True
-        ):
+        versions = map(with_inner_nodes, [node, *twins[1:]])
+        for own, *others in zip(*versions, strict=True):
             self._drop_disputed(own, others)
         own_scope = first.level.scope_of[first.structure.order[place]]
         naming.place_inside(node, own_scope, first.scope)

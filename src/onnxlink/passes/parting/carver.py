@@ -142,9 +142,8 @@ class Carver:
 
 def _keep_names_apart(graph: GraphProto, new_inputs: set[str], made: set[str]) -> None:
     """A value that has become an input is visible everywhere, so nothing else may define it."""
-    hidden = {
-        name for each in graphs_inside(graph.node) for name in defined_names(each)
-    } & new_inputs
+    inner = {name for each in graphs_inside(graph.node) for name in defined_names(each)}
+    hidden = inner & new_inputs
     if not hidden and made.isdisjoint(new_inputs):
         return
     names = Names.of_values(graph)
