@@ -58,6 +58,9 @@ def test_so_does_one_that_only_dead_nodes_of_a_branch_read():
     model = parse(f"g (float[N] x, float[N] u, bool c) => (float[N] y) {{ {choice} }}")
     result = onnxlink.chain(model, outputs="g.y")
     assert_close(run(result, x=X, u=X, c=YES)["y"], -X)
+    before = parse("f (float[N] v) => (float[N] u) { u = Neg(v) }")
+    result = onnxlink.chain(before, model, outputs="g.y")
+    assert_close(run(result, x=X, v=X, c=YES)["y"], -X)
 
 
 def test_a_default_graph_is_not_captured_by_a_loop_input_of_the_same_name():

@@ -215,7 +215,9 @@ class Index:
         A node without outputs is there for its effect, so it stays. It goes only if it depends on
         a node that served nothing but `cut_off`, values that used to be outputs.
         """
-        inner = self.remove_dead_inside()
+        inner = [Index(graph).remove_dead() for node in self.nodes for graph in subgraphs(node)]
+        if any(inner):
+            self._forget()
         live = self.upstream(self.outputs)
         if effects := self.effects():
             gone = self.upstream(cut_off) - live
@@ -232,14 +234,7 @@ class Index:
         ]
         live |= self.upstream(parameters)
         unneeded = set(defined_names(self.graph)) - needed - self.needed(parameters)
-        return inner + self._remove(set(range(len(self.nodes))) - live, unneeded)
-
-    def remove_dead_inside(self) -> Removed:
-        """As `remove_dead`, in the subgraphs alone."""
-        inner = [Index(graph).remove_dead() for node in self.nodes for graph in subgraphs(node)]
-        if any(inner):
-            self._forget()
-        return sum(inner, Removed())
+        return sum(inner, self._remove(set(range(len(self.nodes))) - live, unneeded))
 
     def _remove(self, positions: Collection[int], names: Collection[str]) -> Removed:
         if not positions and not names:

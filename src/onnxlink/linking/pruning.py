@@ -27,7 +27,9 @@ def prune_parts(
         taken[end.part].add(end.name)
     dropped: list[tuple[End, End]] = []
     for part in reversed(parts):
-        needed_before, needed = prune_part(part, taken[part.name], report)
+        outputs = [value.name for value in part.graph.output]
+        needed_before = Index(part.graph).needed(outputs) if drop_inputs else set()
+        needed = prune_part(part, taken[part.name], report)
         unneeded = set()
         for name, feed in part.feeds.items():
             source = feed.source
@@ -35,7 +37,7 @@ def prune_parts(
                 taken[source.part].add(source.name)
             elif source.part is not None:
                 unneeded.add(name)
-            elif drop_inputs and name in needed_before and source.name not in taken[None]:
+            elif name in needed_before and source.name not in taken[None]:
                 unneeded.add(name)
                 dropped.append((source, End(part.name, name)))
         remove_inputs(part, unneeded)
@@ -52,20 +54,21 @@ def remove_inputs(part: WiredPart, names: Collection[str]) -> None:
         part.feeds = {name: feed for name, feed in part.feeds.items() if name not in names}
 
 
-def prune_part(part: WiredPart, outputs: set[str], report: Report) -> tuple[set[str], set[str]]:
-    """Keep only these outputs of one part. Returns the values needed before, and those after."""
+def prune_part(part: WiredPart, outputs: set[str], report: Report) -> set[str]:
+    """Keep only these outputs of one part. Returns the values that they need."""
     model, graph = part.skeleton.proto, part.graph
     never_called = uncalled(model)
-    former = [value.name for value in graph.output]
+    cut_off = [value.name for value in graph.output if value.name not in outputs]
     remove_where(graph.output, lambda value: value.name not in outputs)
     index = Index(graph)
-    removed = index.remove_dead_inside()  # what only dead nodes read was never needed
-    needed_before = index.needed(former)
-    removed += index.remove_dead(name for name in former if name not in outputs)
-    nodes, weights, needed = removed.nodes, removed.initializers, {*index.readers, *outputs}
+    # Dead nodes inside a subgraph go too, but that must not change the inputs of the result.
+    needed = index.needed(outputs)
+    removed = index.remove_dead(cut_off)
+    needed.update(index.readers)
+    nodes, weights = removed.nodes, removed.initializers
     if nodes:
         remove_uncalled(model, never_called)
     if nodes or weights:
         what = f"{counted(nodes, 'node')} and {counted(weights, 'weight')}"
         report.dropped.append(f"{what} of {part.name} that no output needs")
-    return needed_before, needed
+    return needed
