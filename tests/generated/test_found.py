@@ -109,3 +109,14 @@ def test_what_follows_an_inherited_fault_is_no_new_fault():
         merged = compose.merge_models(first, second, [("y", "y")], reconcile=True)
     assert [str(each.message) for each in caught if "shape" not in str(each.message).lower()] == []
     assert [value.name for value in merged.graph.output] == ["z"]
+
+
+def test_a_fault_that_a_dropped_graph_argument_hid_is_no_new_fault():
+    """Only the result can be inferred, where onnx finds that Relu 11 takes no integers."""
+    dead = "d = local.Pick <g = b () => (int64[3] r) { r = Neg(x) }> (x, c)"
+    nodes = f"y = local.F(x) {dead}"
+    relu = function("F (p) => (q) { q = Relu(p) }", 11)
+    model = parse(f"g (int64[3] x, bool c) => (int64[3] y) {{ {nodes} }}{PICK}{relu}", 11)
+    with pytest.warns(onnxlink.LinkWarning, match="unsupported type"):
+        result = onnxlink.chain(model, outputs="g.y").to_proto()
+    assert [node.op_type for node in result.graph.node] == ["F"]
