@@ -120,3 +120,61 @@ def test_a_fault_that_a_dropped_graph_argument_hid_is_no_new_fault():
     with pytest.warns(onnxlink.LinkWarning, match="unsupported type"):
         result = onnxlink.chain(model, outputs="g.y").to_proto()
     assert [node.op_type for node in result.graph.node] == ["F"]
+
+
+def test_so_is_one_in_the_main_graph():
+    dead = "d = local.Pick <g = b () => (int64[3] r) { r = Neg(x) }> (x, c)"
+    model = parse(f"g (int64[3] x, bool c) => (int64[3] y) {{ y = Relu(x) {dead} }}{PICK}", 11)
+    with pytest.warns(onnxlink.LinkWarning, match="as it does a source.*unsupported type"):
+        result = onnxlink.chain(model, outputs="g.y").to_proto()
+    assert [node.op_type for node in result.graph.node] == ["Relu"]
+
+
+def test_a_rank_is_not_taken_from_a_default_graph_that_is_passed_on():
+    """The default reads the `t` of `Pass`, and onnx's inference finds the matrix `t` of `Pick`."""
+    default = "g: graph = d () => (r) { r = Neg(t) }"
+    body = "q = local.Pick <g: graph = @g> (m, c)"
+    passing = function(f"Pass <{default}> (t, m, c) => (q) {{ {body} }}", 11)
+    nodes = "p = local.Pass(t, m, c) y = Softmax(p)"
+    inputs = "float[2,3,4] t, float[2,3] m, bool c"
+    model = parse(f"g ({inputs}) => (float[?,?,?] y) {{ {nodes} }}{PICK}{passing}", 11)
+    t = weights(0, 2, 3, 4)
+    got = run(onnxlink.inline(model, opset=14), t=t, m=t[:, :, 0], c=YES)["y"]
+    assert_close(got, np.exp(-t) / np.exp(-t).sum((1, 2), keepdims=True))
+
+
+def test_nor_from_a_scan_input_that_hides_what_a_default_graph_reads():
+    choose = "o = If(c) <then_branch: graph = @g, else_branch: graph = @g>"
+    scan = f"q = Scan(m) <num_scan_inputs = 1, body = b (t) => (o) {{ {choose} }}>"
+    default = "g: graph = d () => (r) { r = Neg(t) }"
+    scanning = function(f"F <{default}> (t, m, c) => (q) {{ {scan} }}", 11)
+    nodes = "p = local.F(t, m, c) y = Softmax(p)"
+    inputs = "float[3,4] t, float[1,3] m, bool c"
+    model = parse(f"g ({inputs}) => (float[?,?,?] y) {{ {nodes} }}{scanning}", 11)
+    t = weights(0, 3, 4)
+    got = run(onnxlink.inline(model, opset=14), t=t, m=t.T[:1], c=YES)["y"]
+    assert_close(got, np.exp(-t[None]) / np.exp(-t).sum())
+
+
+STALE = "b () => (float[2,3,4] r) <float[9] t> { t = Neg(p) r = Abs(t) }"
+STALE_IF = f"u = If(c) <then_branch = {STALE}, else_branch = {STALE}>"
+SOFTMAX = function("Soft (u) => (q) { q = Softmax <axis = 1> (u) }", 13)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{STALE_IF} v = Identity(u) q = Softmax <axis = 1> (v)",
+        f"{STALE_IF} q = local.Soft(u)",
+        "u = local.Stale(p, c) q = Softmax <axis = 1> (u)",
+    ],
+    ids=["in the same function", "in a callee", "in a caller"],
+)
+def test_what_follows_an_inherited_fault_is_no_new_fault_in_a_function(body):
+    """The nodes that conversion adds have no types either."""
+    functions = function(f"F (p, c) => (q) {{ {body} }}", 13) + SOFTMAX * ("Soft(" in body)
+    functions += function(f"Stale (p, c) => (u) {{ {STALE_IF} }}", 13) * ("Stale(" in body)
+    graph = "g (float[2,3,4] x, bool c) => (float[2,3,4] y) { y = local.F(x, c) }"
+    with pytest.warns(onnxlink.LinkWarning, match="as it does a source.*shape"):
+        result = onnxlink.convert(parse(graph + functions, 13), 11).to_proto()
+    assert "Transpose" in {node.op_type for each in result.functions for node in each.node}

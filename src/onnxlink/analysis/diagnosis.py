@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, checker, shape_inference
 
 from onnxlink.analysis.claims import withdraw_claims
+from onnxlink.analysis.dependents import Dependents
 from onnxlink.analysis.inference import ONNX_FAILURES, Inferred
 from onnxlink.fast import NodeTable
 from onnxlink.graph import types
-from onnxlink.graph.calls import calls_with_graph_arguments
+from onnxlink.graph.calls import misleading_nodes
 from onnxlink.graph.edit import copy_of, remove_where
 from onnxlink.graph.imports import versions_of
 from onnxlink.graph.walk import (
@@ -62,10 +63,11 @@ def structure_error(model: ModelProto) -> str | None:
 
 def passes_full_check(model: ModelProto) -> bool:
     """Whether onnx's checker and its strict inference both accept the model, which is quick."""
-    if not calls_with_graph_arguments(model):
-        message = _error_of(checker.check_model, model, full_check=True)
-        if message is None or _UNREAD_WEIGHT not in message:
-            return message is None
+    if misleading_nodes(model):
+        return not structure_error(model)
+    message = _error_of(checker.check_model, model, full_check=True)
+    if message is None or _UNREAD_WEIGHT not in message:
+        return message is None
     return not (structure_error(model) or _inference_error(model))
 
 
@@ -195,8 +197,6 @@ def _hollow(node: NodeProto) -> NodeProto:
 
 
 def _inference_error(model: ModelProto) -> str | None:
-    if calls_with_graph_arguments(model):
-        return None
     message = _error_of(shape_inference.infer_shapes, model, check_type=True, strict_mode=True)
     return None if message is None or _UNREAD_WEIGHT in message.partition("\n")[0] else message
 
@@ -212,10 +212,13 @@ def _type_faults(model: ModelProto, unsound: set[Spot], *, with_claims: bool) ->
         node.name = f"#{number}"
     if not with_claims:
         withdraw_claims(model, NodeTable(model.graph))
-    failed = {number for number, node in enumerate(nodes) if _place_of(node) in unsound}
+    removed = {f"#{number}" for number, node in enumerate(nodes) if _place_of(node) in unsound}
+    removed.update(node.name for node in misleading_nodes(model))
+    dependents = Dependents(model)
+    never_typed = dependents.of_removed(removed)
     for _ in range(_MOST_ROUNDS):
         for owner in owners(model):
-            _remove_nodes(owner, {f"#{number}" for number in failed})
+            _remove_nodes(owner, removed)
         if (text := _inference_error(model)) is None:
             return
         _, *pieces = _FAILING_NODE.split(text)
@@ -224,18 +227,22 @@ def _type_faults(model: ModelProto, unsound: set[Spot], *, with_claims: bool) ->
             return
         numbers = list(map(int, pieces[::2]))
         typed = _typed_values(model, [nodes[n] for n in numbers if n < first_in_function])
-        at_fault, starved = set[int](), set[int]()
+        at_fault, starved = set[str](), set[str]()
         outer = 0  # the node outside functions that is at fault, or that calls the one at fault
+        untyped: set[str] = set()  # the nodes that depend on a failed one, in the call `outer`
         for number, cause in zip(numbers, pieces[1::2], strict=True):
-            outer = number if number < first_in_function else outer
+            if number < first_in_function:
+                outer, untyped = number, set()
+            dependents.add(name := f"#{number}", untyped)
             if _ONLY_A_PATH.fullmatch(cause):
                 continue
             # A node also fails for want of the types that a failed node should have given.
             has_types = typed.issuperset(filter(None, nodes[outer].input))
-            (at_fault if has_types else starved).add(outer)
-            if has_types and _UNREAD_WEIGHT not in cause:
+            (at_fault if has_types else starved).add(f"#{outer}")
+            is_dependent = name in untyped or name in never_typed
+            if has_types and not is_dependent and _UNREAD_WEIGHT not in cause:
                 yield _type_fault(cause, nodes[number], number >= first_in_function)
-        failed |= at_fault or starved
+        removed |= at_fault or starved
 
 
 def _type_fault(cause: str, node: NodeProto, is_in_function: bool) -> Fault:

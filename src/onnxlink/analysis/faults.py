@@ -19,7 +19,6 @@ from onnxlink.analysis.diagnosis import (
     structure_error,
 )
 from onnxlink.analysis.facts import Context
-from onnxlink.graph.calls import calls_with_graph_arguments
 from onnxlink.graph.index import Index
 from onnxlink.graph.types import forget_declared_unknowns, shape_conflict
 from onnxlink.graph.walk import all_graphs, by_name, declarations, model_nodes
@@ -71,9 +70,6 @@ def _new_faults(faults: list[Fault], result: ModelProto, sources: list[Skeleton]
             unmatched.append(fault)
         elif not twin.is_in_function:
             old[twin] -= 1
-    if any(calls_with_graph_arguments(source.proto) for source in sources):
-        # onnx infers nothing in such a source, so the faults of its functions stay unknown.
-        unmatched = [fault for fault in unmatched if not fault.is_in_function]
     if not unmatched:
         return []
     before = {place for source in sources for place in places(source.proto)}

@@ -25,7 +25,7 @@ from onnxlink.analysis.surroundings import Surroundings
 from onnxlink.fast import NodeTable, declared_sizes, declared_types, is_surely_sorted
 from onnxlink.graph import types
 from onnxlink.graph.binding import substitute_attributes
-from onnxlink.graph.calls import CallGraph, callee_id, calls_with_graph_arguments
+from onnxlink.graph.calls import CallGraph, callee_id, misleading_nodes
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import Versions, as_imports, used_domains, versions_of, written_domains
 from onnxlink.graph.index import Index
@@ -175,8 +175,8 @@ def add_functions_and_imports(model: ModelProto, calls: CallGraph, versions: Ver
     if calls.functions:
         called = calls.reachable(map(callee_id, all_nodes(model.graph)))
         model.functions.extend(f for id_, f in calls.functions.items() if id_ in called)
-    for call in calls_with_graph_arguments(model):
-        call.op_type = ""  # unknown types are better than wrong ones
+    for node in misleading_nodes(model):
+        node.op_type = ""  # unknown types are better than wrong ones
     for function in model.functions:
         _copy_returned_inputs(function)
         missing = used_domains([function]) - versions_of(function).keys()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
@@ -12,9 +12,13 @@ from onnxlink._errors import InvalidModelError, LinkError
 from onnxlink.fast import NodeTable
 from onnxlink.graph.imports import canonical
 from onnxlink.graph.walk import (
+    all_graphs,
     all_nodes,
+    attribute_graphs,
     default_graphs,
+    defined_names,
     free_names,
+    graphs_inside,
     model_nodes,
     root_graphs,
     subgraphs,
@@ -130,14 +134,28 @@ class CallGraph:
                 )
 
 
-def calls_with_graph_arguments(model: ModelProto) -> list[NodeProto]:
-    """The calls that pass a graph which reads the caller's values.
+def misleading_nodes(model: ModelProto) -> list[NodeProto]:
+    """The nodes for which onnx's shape inference finds nothing, or the types of other values.
 
-    onnx's shape inference looks those names up in the callee, and finds nothing or the wrong value.
+    A graph argument reads the values of the place where it is written. onnx looks their names
+    up where it is used: in the callee, or in a subgraph that defines the same names.
     """
     ids = set(map(function_id, model.functions))
     calls = (node for node in (model_nodes(model) if ids else ()) if callee_id(node) in ids)
-    return [call for call in calls if any(map(free_names, subgraphs(call)))]
+    found = [call for call in calls if any(map(free_names, subgraphs(call)))]
+    return found + [node for each in model.functions for node in _misreading_defaults(each, ids)]
+
+
+def _misreading_defaults(function: FunctionProto, ids: set[FunctionId]) -> Iterator[NodeProto]:
+    for default in function.attribute_proto[:]:
+        if read := {name for graph in attribute_graphs(default) for name in free_names(graph)}:
+            inner = graphs_inside(function.node)
+            inner += [graph for each in default_graphs(function) for graph in all_graphs(each)]
+            is_hidden = any(read.intersection(defined_names(graph)) for graph in inner)
+            for node in all_nodes(function):
+                uses_it = any(each.ref_attr_name == default.name for each in node.attribute[:])
+                if uses_it and (is_hidden or callee_id(node) in ids):
+                    yield node
 
 
 def rename_functions(model: ModelProto, new_names: Mapping[FunctionId, str]) -> None:
