@@ -182,6 +182,11 @@ class Index:
         doomed = {at for at in makers if all(n in names for n in self.nodes[at].output[:] if n)}
         return self._remove(doomed, names)
 
+    def remove_outputs(self, names: Iterable[str]) -> None:
+        """Let the graph no longer return these values."""
+        self.outputs.difference_update(names)
+        remove_where(self.graph.output, lambda value: value.name not in self.outputs)
+
     def remove_weights(self, names: Collection[str]) -> Removed:
         """As `remove_values` for initializers, which takes no map of producers."""
         return self._remove((), names)

@@ -8,6 +8,7 @@ from onnxlink._report import Report, Wire
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of, move_initializers, remove_initializers
 from onnxlink.graph.imports import Versions
+from onnxlink.graph.index import Index
 from onnxlink.graph.walk import by_name
 from onnxlink.linking import bodies
 from onnxlink.linking.assembly import Assembly
@@ -23,7 +24,7 @@ from onnxlink.storage.skeleton import Skeleton
 
 def link_loop(part: WiredPart, plan: LoopPlan, pinned: Versions, report: Report) -> Skeleton:
     kept = {*plan.carried.values(), *plan.collected.values(), *filter(None, [plan.until])}
-    prune_part(part, kept, report)
+    prune_part(part, Index(part.graph), kept, report)
     oldest = bodies.opset_for_control_flow(part.graph.output)
     assembly = Assembly([part], report, pinned=pinned, at_least=oldest)
     assembly.require_default_domain(oldest)

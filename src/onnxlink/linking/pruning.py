@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Sequence
 from onnxlink._report import Report
 from onnxlink._text import counted
 from onnxlink.graph import edit
-from onnxlink.graph.edit import remove_where
 from onnxlink.graph.index import Index
 from onnxlink.linking.wires import End, WiredPart
 from onnxlink.passes.uncalled import remove_uncalled, uncalled
@@ -28,8 +27,9 @@ def prune_parts(
     dropped: list[tuple[End, End]] = []
     for part in reversed(parts):
         outputs = [value.name for value in part.graph.output]
-        needed_before = Index(part.graph).needed(outputs) if drop_inputs else set()
-        needed = prune_part(part, taken[part.name], report)
+        index = Index(part.graph)
+        needed_before = index.needed(outputs) if drop_inputs else set()
+        needed = prune_part(part, index, taken[part.name], report)
         unneeded = set()
         for name, feed in part.feeds.items():
             source = feed.source
@@ -54,13 +54,12 @@ def remove_inputs(part: WiredPart, names: Collection[str]) -> None:
         part.feeds = {name: feed for name, feed in part.feeds.items() if name not in names}
 
 
-def prune_part(part: WiredPart, outputs: set[str], report: Report) -> set[str]:
+def prune_part(part: WiredPart, index: Index, outputs: set[str], report: Report) -> set[str]:
     """Keep only these outputs of one part. Returns the values that they need."""
     model, graph = part.skeleton.proto, part.graph
     never_called = uncalled(model)
     cut_off = [value.name for value in graph.output if value.name not in outputs]
-    remove_where(graph.output, lambda value: value.name not in outputs)
-    index = Index(graph)
+    index.remove_outputs(cut_off)
     # Dead nodes inside a subgraph go too, but that must not change the inputs of the result.
     needed = index.needed(outputs)
     removed = index.remove_dead(cut_off)
