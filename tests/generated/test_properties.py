@@ -132,7 +132,7 @@ def test_inlining_some_functions(model, data):
 @examples
 @given(models(graph_arguments=True))
 def test_the_fast_routes_agree_with_their_plain_twins(model):
-    with mock.patch.object(stamps, "_USES_BEFORE_STAMPING", 0):
+    with mock.patch.multiple(stamps, _USES_BEFORE_STAMPING=0, _COPIES_FOR_A_MATRIX=1):
         stamped = inliner.inline_local_functions(model)
     assert stamped == inliner.inline_local_functions(model)
     with twins.in_place_of_the_fast_routes():

@@ -1,5 +1,7 @@
 """The three routes by which a body is written give the same nodes."""
 
+from itertools import pairwise
+
 import onnx
 import pytest
 from generated import twins
@@ -84,6 +86,21 @@ def test_nested_bodies_agree_with_the_plain_route(body):
     quick, plain = both_ways(
         parse(f"g (float x) => (float y) {{ {calls} }}" + "".join(map(function, texts)))
     )
+    assert quick == plain
+    assert {node.domain for node in quick.graph.node} == {""}
+
+
+@pytest.mark.parametrize("body", BODIES)
+def test_many_calls_agree_with_the_plain_route(body):
+    """Calls with names of three lengths, and other nodes, take turns. Each length fills a matrix."""
+    model = parse(f"g (float x) => (float y) {{ }}{function(BODIES[body])}")
+    values = ["x", *(f"{('v', 'é', '入')[index % 3]}{index:03}" for index in range(900)), "y"]
+    for index, (before, after) in enumerate(pairwise(values)):
+        if index % 10:
+            model.graph.node.add(op_type="F", domain="local", input=[before, "x"], output=[after])
+        else:
+            model.graph.node.add(op_type="Neg", input=[before], output=[after])
+    quick, plain = both_ways(model)
     assert quick == plain
     assert {node.domain for node in quick.graph.node} == {""}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
 
@@ -54,6 +55,7 @@ class Splicer:
         known = self._known
         chunks: list[bytes] = []
         kept: list[bytes] = []
+        to_stamp: dict[Stamp, dict[int, bytes]] = defaultdict(dict)  # names, by the chunk they fill
         changed, size = False, 0
         columns = table.tails(), table.column("name"), table.packed("input"), table.packed("output")
         for row, tail, name, inputs, outputs in zip(table.rows(), *columns, strict=False):
@@ -72,17 +74,22 @@ class Splicer:
             names = label.encode() + NAME_END + inputs + outputs
             key = len(inputs), names.translate(_ONLY_MARKS)
             if (stamp := stamps.get(key)) is not None:
-                chunk = stamp(names.split(NAME_END))
+                to_stamp[stamp][len(chunks)] = names
+                chunks.append(b"")
+                size += stamp.size
             else:
                 input_names, output_names = _unpacked(inputs), _unpacked(outputs)
-                chunk = plan.write(label, input_names, output_names, declared)
+                chunks.append(plan.write(label, input_names, output_names, declared))
+                size += len(chunks[-1])
                 template = plan.template_for(input_names, output_names)
                 lengths = tuple(map(len, names.split(NAME_END)[:-1]))
                 if template is not None and lengths in template.stamps:
                     stamps[key] = template.stamps[lengths]
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > _MOST_BYTES:
+            if size > _MOST_BYTES:
                 raise LinkError("The inlined graph would take more than the 2 GB that ONNX allows.")
+        for stamp, rows in to_stamp.items():
+            for position, chunk in zip(rows, stamp.fill_each(list(rows.values())), strict=True):
+                chunks[position] = chunk
         if changed := changed or bool(chunks):
             graph.ClearField("node")
             graph.MergeFromString(b"".join([*chunks, graph_of(kept)]))

@@ -8,19 +8,52 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from operator import itemgetter
 
 import numpy as np
 from onnx import GraphProto
 
-from onnxlink.fast.columns import NodeTable
+from onnxlink.fast.columns import NAME_END, NodeTable
 from onnxlink.fast.sheets import Sheet, prefixed
-
-Stamp = Callable[[Sequence[bytes]], bytes]
 
 _USES_BEFORE_STAMPING = 2  # a stamp costs two writes to make
 _LETTERS = 94  # printable ASCII, which is all that fits the holes of a one-byte name
 _MOST_NAMES = _LETTERS * (_LETTERS - 1)
+_COPIES_FOR_A_MATRIX = 100  # fewer are quicker one by one
+
+
+class Stamp:
+    """A serialized body with holes, for names of certain lengths."""
+
+    def __init__(self, texts: list[bytes], slots: list[int], lengths: Sequence[int]) -> None:
+        """A hole lies between each two `texts`, and `slots` says which name goes there."""
+        self._texts, self._slots, self._lengths = texts, slots, lengths
+        self._pick = itemgetter(*slots) if len(slots) > 1 else None  # else it gives no tuple
+        self._parts = [b""] * (len(texts) + len(slots))
+        self._parts[::2] = texts
+        self.size = sum(map(len, texts)) + sum(lengths[slot] for slot in slots)
+
+    def fill(self, names: Sequence[bytes]) -> bytes:
+        self._parts[1::2] = self._pick(names) if self._pick else [names[s] for s in self._slots]
+        return b"".join(self._parts)
+
+    def fill_each(self, rows: list[bytes]) -> list[bytes]:
+        """A copy for each row of names, in which NAME_END follows each name."""
+        if len(rows) < _COPIES_FOR_A_MATRIX or not self.size:
+            return [self.fill(row.split(NAME_END)) for row in rows]
+        # All rows are equally long, and so are all copies: a hole is a band of a matrix.
+        names = np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), -1)
+        first = np.frombuffer(self.fill(rows[0].split(NAME_END)), np.uint8)
+        copies = np.tile(first, (len(rows), 1))
+        starts = [0, *accumulate(length + 1 for length in self._lengths)]
+        end = 0
+        for text, slot in zip(self._texts, self._slots, strict=False):
+            start, length = end + len(text), self._lengths[slot]
+            end = start + length
+            copies[:, start:end] = names[:, starts[slot] : starts[slot] + length]
+        filled: list[bytes] = copies.view(f"V{self.size}").ravel().tolist()
+        return filled
 
 
 class Template:
@@ -65,7 +98,7 @@ class Template:
             if self._uses[lengths] <= _USES_BEFORE_STAMPING or len(names) > _MOST_NAMES:
                 return self._unstamped(names)
             stamp = self.stamps[lengths] = self._make_stamp(lengths)
-        return stamp(names)
+        return stamp.fill(names)
 
     def _make_stamp(self, lengths: tuple[int, ...]) -> Stamp:
         """Write the body twice, with other letters for each name. Where they differ is a hole."""
@@ -88,19 +121,4 @@ class Template:
             texts.append(one[position:start])
             position = start + lengths[slots[-1]]
         texts.append(one[position:])
-        return _filler(texts, slots)
-
-
-def _filler(texts: list[bytes], slots: list[int]) -> Stamp:
-    """Put the names that `slots` choose between the fixed texts."""
-    if len(slots) < 2:  # itemgetter returns a tuple only for two or more
-        return lambda names: (names[slots[0]] if slots else b"").join(texts)
-    pick = itemgetter(*slots)
-    parts = [b""] * (len(texts) + len(slots))
-    parts[::2] = texts
-
-    def fill(names: Sequence[bytes]) -> bytes:
-        parts[1::2] = pick(names)
-        return b"".join(parts)
-
-    return fill
+        return Stamp(texts, slots, lengths)
