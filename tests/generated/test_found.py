@@ -178,3 +178,14 @@ def test_what_follows_an_inherited_fault_is_no_new_fault_in_a_function(body):
     with pytest.warns(onnxlink.LinkWarning, match="as it does a source.*shape"):
         result = onnxlink.convert(parse(graph + functions, 13), 11).to_proto()
     assert "Transpose" in {node.op_type for each in result.functions for node in each.node}
+
+
+def test_glue_takes_no_rank_from_a_graph_argument_either():
+    call = "p = local.Pick <g = b () => (r) { r = Neg(t) }> (m, c)"
+    header = '<ir_version: 10, opset_import: ["" : 11, "local" : 1]>'
+    text = f"{header} g (float[2,3,4] t, float[2,3] m, bool c) => (OUTPUT) {{ {call} }}{PICK}"
+    with pytest.raises(onnxlink.LinkError, match="output 'p' does not infer"):
+        onnxlink.chain(onnxlink.parse(text.replace("OUTPUT", "p")))
+    result = onnxlink.inline(onnxlink.parse(text.replace("OUTPUT", "float[2,3,4] p")))
+    t = weights(0, 2, 3, 4)
+    assert_close(run(result, t=t, m=t[:, :, 0], c=YES)["p"], -t)

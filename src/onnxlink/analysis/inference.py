@@ -175,13 +175,17 @@ def add_functions_and_imports(model: ModelProto, calls: CallGraph, versions: Ver
     if calls.functions:
         called = calls.reachable(map(callee_id, all_nodes(model.graph)))
         model.functions.extend(f for id_, f in calls.functions.items() if id_ in called)
-    for node in misleading_nodes(model):
-        node.op_type = ""  # unknown types are better than wrong ones
+    hide_misleading_nodes(model)
     for function in model.functions:
         _copy_returned_inputs(function)
         missing = used_domains([function]) - versions_of(function).keys()
         function.opset_import.extend(as_imports({d: versions.get(d, 1) for d in missing}))
     model.opset_import.extend(as_imports(versions))
+
+
+def hide_misleading_nodes(model: ModelProto) -> None:
+    for node in misleading_nodes(model):
+        node.op_type = ""  # unknown types are better than wrong ones
 
 
 def _import_all(model: ModelProto, table: NodeTable) -> None:

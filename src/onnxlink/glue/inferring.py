@@ -36,6 +36,7 @@ def infer_outputs(
     remove_initializers(trial.graph, inputs)  # a default's values say nothing of a run
     remove_inputs(trial.graph, {constant.name for constant in constants})
     trial.graph.initializer.extend(constants)
+    inference.hide_misleading_nodes(trial)
     for number, node in enumerate(model_nodes(trial)):
         node.name = f"#{number}"
     if (fault := inference.type_fault(trial)) is not None:
