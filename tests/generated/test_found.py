@@ -9,6 +9,7 @@ from support import X, assert_close, function, parse, run, save, unary, weights
 
 import onnxlink
 from onnxlink import compose
+from onnxlink.analysis.diagnosis import diagnose
 
 PICK = function(
     "Pick <g> (t, c) => (q) { q = If(c) <then_branch: graph = @g, else_branch: graph = @g> }", 11
@@ -130,10 +131,19 @@ def test_so_is_one_in_the_main_graph():
     assert [node.op_type for node in result.graph.node] == ["Relu"]
 
 
-def test_a_rank_is_not_taken_from_a_default_graph_that_is_passed_on():
+@pytest.mark.parametrize(
+    "argument",
+    [
+        "g: graph = @g",
+        "g = b () => (o) { k = Constant <value = bool {1}> ()"
+        " o = If(k) <then_branch: graph = @g, else_branch: graph = @g> }",
+    ],
+    ids=["as it is", "inside another graph"],
+)
+def test_a_rank_is_not_taken_from_a_default_graph_that_is_passed_on(argument):
     """The default reads the `t` of `Pass`, and onnx's inference finds the matrix `t` of `Pick`."""
     default = "g: graph = d () => (r) { r = Neg(t) }"
-    body = "q = local.Pick <g: graph = @g> (m, c)"
+    body = f"q = local.Pick <{argument}> (m, c)"
     passing = function(f"Pass <{default}> (t, m, c) => (q) {{ {body} }}", 11)
     nodes = "p = local.Pass(t, m, c) y = Softmax(p)"
     inputs = "float[2,3,4] t, float[2,3] m, bool c"
@@ -178,6 +188,16 @@ def test_what_follows_an_inherited_fault_is_no_new_fault_in_a_function(body):
     with pytest.warns(onnxlink.LinkWarning, match="as it does a source.*shape"):
         result = onnxlink.convert(parse(graph + functions, 13), 11).to_proto()
     assert "Transpose" in {node.op_type for each in result.functions for node in each.node}
+
+
+def test_a_fault_hides_none_in_another_branch_with_the_same_names():
+    first = "b () => (r) { t = Flatten <axis = 9> (p) r = Neg(t) }"
+    second = "b () => (r) { t = Neg(p) r = Transpose <perm = [5]> (t) }"
+    body = f"u = If(c) <then_branch = {first}, else_branch = {first}>"
+    body += f" v = If(c) <then_branch = {second}, else_branch = {second}>"
+    graph = "g (float[3] x, bool c) => (float[3] y, float[3] z) { y, z = local.F(x, c) }"
+    found = diagnose(parse(graph + function(f"F (p, c) => (u, v) {{ {body} }}")))
+    assert {fault.place.operator for fault in found} == {"Flatten", "Transpose"}
 
 
 def test_glue_takes_no_rank_from_a_graph_argument_either():

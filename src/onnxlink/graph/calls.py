@@ -12,16 +12,16 @@ from onnxlink._errors import InvalidModelError, LinkError
 from onnxlink.fast import NodeTable
 from onnxlink.graph.imports import canonical
 from onnxlink.graph.walk import (
-    all_graphs,
     all_nodes,
     attribute_graphs,
     default_graphs,
     defined_names,
     free_names,
-    graphs_inside,
+    function_graphs,
     model_nodes,
     root_graphs,
     subgraphs,
+    with_inner_nodes,
 )
 
 FunctionId = tuple[str, str, str]  # domain, name, overload
@@ -149,13 +149,16 @@ def misleading_nodes(model: ModelProto) -> list[NodeProto]:
 def _misreading_defaults(function: FunctionProto, ids: set[FunctionId]) -> Iterator[NodeProto]:
     for default in function.attribute_proto[:]:
         if read := {name for graph in attribute_graphs(default) for name in free_names(graph)}:
-            inner = graphs_inside(function.node)
-            inner += [graph for each in default_graphs(function) for graph in all_graphs(each)]
-            is_hidden = any(read.intersection(defined_names(graph)) for graph in inner)
+            defined = map(defined_names, function_graphs(function))
+            is_hidden = any(map(read.intersection, defined))
             for node in all_nodes(function):
-                uses_it = any(each.ref_attr_name == default.name for each in node.attribute[:])
-                if uses_it and (is_hidden or callee_id(node) in ids):
+                if (is_hidden or callee_id(node) in ids) and _refers_to(node, default.name):
                     yield node
+
+
+def _refers_to(node: NodeProto, parameter: str) -> bool:
+    attributes = (each for inner in with_inner_nodes(node) for each in inner.attribute[:])
+    return any(each.ref_attr_name == parameter for each in attributes)
 
 
 def rename_functions(model: ModelProto, new_names: Mapping[FunctionId, str]) -> None:

@@ -107,6 +107,12 @@ def graphs_inside(nodes: Iterable[NodeProto]) -> list[GraphProto]:
     return [inner for node in nodes for graph in subgraphs(node) for inner in all_graphs(graph)]
 
 
+def function_graphs(function: FunctionProto) -> list[GraphProto]:
+    """The subgraphs of a function's nodes, and its default graphs, at any depth."""
+    defaults = [inner for graph in default_graphs(function) for inner in all_graphs(graph)]
+    return graphs_inside(function.node) + defaults
+
+
 def declarations(graph: GraphProto) -> list[ValueInfoProto]:
     return [*graph.value_info[:], *graph.output[:], *graph.input[:]]
 
