@@ -1,14 +1,45 @@
-"""Which nodes in functions are left without input types when inference fails on another."""
+"""Which nodes are left without input types when inference fails on another."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from onnx import ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto
 
+from onnxlink.analysis.inference import Inferred
+from onnxlink.graph import types
 from onnxlink.graph.calls import FunctionId, callee_id, function_id
-from onnxlink.graph.walk import all_nodes, function_graphs, reads, with_inner_nodes
+from onnxlink.graph.walk import (
+    all_nodes,
+    declarations,
+    function_graphs,
+    initializer_names,
+    reads,
+    subgraphs,
+    with_inner_nodes,
+)
+
+
+def with_typed_inputs(model: ModelProto, stopped: Collection[str]) -> set[str]:
+    """The names of the nodes outside functions whose inputs all have types.
+
+    As strict inference sees them: what the `stopped` nodes make has only its declared type.
+    """
+
+    def visit(graph: GraphProto, twin: GraphProto, outer: ChainMap[str, bool]) -> Iterator[str]:
+        inferred = _typed_values(twin)
+        is_typed = outer.new_child({value.name: value.name in inferred for value in graph.input})
+        is_typed.update(dict.fromkeys(_typed_values(graph), True))
+        for node, twin_node in zip(graph.node, twin.node, strict=True):
+            if all(map(is_typed.get, filter(None, node.input))):
+                yield node.name
+            for inner, inner_twin in zip(subgraphs(node), subgraphs(twin_node), strict=True):
+                yield from visit(inner, inner_twin, is_typed)
+            if node.name not in stopped:
+                is_typed.update(dict.fromkeys(inferred.intersection(node.output), True))
+
+    return set(visit(model.graph, Inferred(model, follow_values=False).graph, ChainMap()))
 
 
 class Dependents:
@@ -54,6 +85,11 @@ class Dependents:
         for node in nodes:
             for value in producers.keys() & reads(node):
                 self._readers[producers[value]].append(node.name)
+
+
+def _typed_values(graph: GraphProto) -> set[str]:
+    declared = {value.name for value in declarations(graph) if types.is_known(value.type)}
+    return declared.union(initializer_names(graph))
 
 
 def _inner_names(node: NodeProto) -> list[str]:

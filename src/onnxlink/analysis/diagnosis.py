@@ -14,17 +14,14 @@ from typing import Any, NamedTuple
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, checker, shape_inference
 
 from onnxlink.analysis.claims import withdraw_claims
-from onnxlink.analysis.dependents import Dependents
-from onnxlink.analysis.inference import ONNX_FAILURES, Inferred
+from onnxlink.analysis.dependents import Dependents, with_typed_inputs
+from onnxlink.analysis.inference import ONNX_FAILURES
 from onnxlink.fast import NodeTable
-from onnxlink.graph import types
 from onnxlink.graph.calls import misleading_nodes
 from onnxlink.graph.edit import copy_of, remove_where
 from onnxlink.graph.imports import versions_of
 from onnxlink.graph.walk import (
-    all_graphs,
     all_nodes,
-    declarations,
     describe_node,
     initializer_names,
     model_nodes,
@@ -71,14 +68,19 @@ def passes_full_check(model: ModelProto) -> bool:
     return not (structure_error(model) or _inference_error(model))
 
 
-def diagnose(model: ModelProto) -> list[Fault]:
+def diagnose(model: ModelProto, *, is_source: bool = False) -> list[Fault]:
+    """A result with nodes that mislead inference is not inferred, as in `passes_full_check`.
+
+    A source is inferred without them, since its result may have lost them.
+    """
     faults = list(_structure_faults(model))
     if not faults and (message := structure_error(model)):
         faults.append(_fault(message, Spot("")))
-    unsound = {fault.place for fault in faults}
-    faults += _type_faults(copy_of(model), unsound, with_claims=True)
-    # A wrong claim ends the inference of its subgraph, and misleads that of its readers.
-    faults += _type_faults(copy_of(model), unsound, with_claims=False)
+    if is_source or not misleading_nodes(model):
+        unsound = {fault.place for fault in faults}
+        faults += _type_faults(copy_of(model), unsound, with_claims=True)
+        # A wrong claim ends the inference of its subgraph, and misleads that of its readers.
+        faults += _type_faults(copy_of(model), unsound, with_claims=False)
     return list(dict.fromkeys(faults))
 
 
@@ -226,7 +228,7 @@ def _type_faults(model: ModelProto, unsound: set[Spot], *, with_claims: bool) ->
             yield _fault(text, Spot(""))
             return
         numbers = list(map(int, pieces[::2]))
-        typed = _typed_values(model, [nodes[n] for n in numbers if n < first_in_function])
+        typed = with_typed_inputs(model, stopped={f"#{number}" for number in numbers})
         at_fault, starved = set[str](), set[str]()
         outer = 0  # the node outside functions that is at fault, or that calls the one at fault
         untyped: set[str] = set()  # the nodes that depend on a failed one, in the call `outer`
@@ -237,7 +239,7 @@ def _type_faults(model: ModelProto, unsound: set[Spot], *, with_claims: bool) ->
             if _ONLY_A_PATH.fullmatch(cause):
                 continue
             # A node also fails for want of the types that a failed node should have given.
-            has_types = typed.issuperset(filter(None, nodes[outer].input))
+            has_types = f"#{outer}" in typed
             (at_fault if has_types else starved).add(f"#{outer}")
             is_dependent = name in untyped or name in never_typed
             if has_types and not is_dependent and _UNREAD_WEIGHT not in cause:
@@ -252,21 +254,6 @@ def _type_fault(cause: str, node: NodeProto, is_in_function: bool) -> Fault:
     if "existing shape differ" in cause:  # the value's fault, whichever operator makes it
         return replace(fault, kind=WRONG_SHAPE, place=Spot(fault.place.name))
     return fault
-
-
-def _typed_values(model: ModelProto, stopped: list[NodeProto]) -> set[str]:
-    """As strict inference sees them: what the `stopped` nodes make has only its declared type."""
-    inferred = _declared_values(Inferred(model, follow_values=False).graph)
-    lost = {name for node in stopped for name in node.output} - _declared_values(model.graph)
-    return inferred - lost
-
-
-def _declared_values(main: GraphProto) -> set[str]:
-    typed: set[str] = set()
-    for graph in all_graphs(main):
-        typed.update(value.name for value in declarations(graph) if types.is_known(value.type))
-        typed.update(initializer_names(graph))
-    return typed
 
 
 def _remove_nodes(owner: GraphProto | FunctionProto, names: set[str]) -> None:

@@ -59,7 +59,9 @@ def check_against(
 
 def _new_faults(faults: list[Fault], result: ModelProto, sources: list[Skeleton]) -> list[Fault]:
     """A place is traced to a source by its name, without the folders that were put before it."""
-    old = Counter(fault for source in sources for fault in diagnose(_checkable(source)))
+    old: Counter[Fault] = Counter()
+    for source in sources:
+        old.update(diagnose(_checkable(source), is_source=True))
     if any(fault.kind == WRONG_SHAPE for fault in faults):
         old |= Counter(fault for source in sources for fault in set(_stale_shapes(source)))
     by_place = {(fault.kind, fault.place.name): fault for fault in old}
