@@ -24,14 +24,18 @@ def test_a_graph_argument_passes_the_check_under_a_new_name():
     assert_close(run(onnxlink.inline(onnxlink.chain(model)), x=X, c=YES)["y"], -abs(X))
 
 
-def test_a_rank_is_not_taken_from_the_callees_value_of_the_same_name():
-    """onnx's inference takes `p` for a matrix, whose Softmax would need no rewrite."""
-    call = "p = local.Pick <g = b () => (r) { r = Neg(t) }> (m, c)"
+def assert_rank_3_reaches_a_softmax(call, functions=""):
+    """`call` makes `p = -t`. onnx's inference takes it for a matrix, which needs no rewrite."""
     inputs = "float[2,3,4] t, float[2,3] m, bool c"
-    model = parse(f"g ({inputs}) => (float[?,?,?] y) {{ {call} y = Softmax(p) }}{PICK}", 11)
+    graph = f"g ({inputs}) => (float[?,?,?] y) {{ {call} y = Softmax(p) }}"
+    model = parse(graph + PICK + functions, 11)
     t = weights(0, 2, 3, 4)
     got = run(onnxlink.inline(model, opset=14), t=t, m=t[:, :, 0], c=YES)["y"]
     assert_close(got, np.exp(-t) / np.exp(-t).sum((1, 2), keepdims=True))
+
+
+def test_a_rank_is_not_taken_from_the_callees_value_of_the_same_name():
+    assert_rank_3_reaches_a_softmax("p = local.Pick <g = b () => (r) { r = Neg(t) }> (m, c)")
 
 
 @pytest.mark.parametrize("opset", [18, 13], ids=["under a new name", "behind another fault"])
@@ -112,23 +116,19 @@ def test_what_follows_an_inherited_fault_is_no_new_fault():
     assert [value.name for value in merged.graph.output] == ["z"]
 
 
-def test_a_fault_that_a_dropped_graph_argument_hid_is_no_new_fault():
-    """Only the result can be inferred, where onnx finds that Relu 11 takes no integers."""
+@pytest.mark.parametrize(
+    ("operator", "functions"),
+    [("local.F", function("F (p) => (q) { q = Relu(p) }", 11)), ("Relu", "")],
+    ids=["in a function", "in the main graph"],
+)
+def test_a_fault_that_a_dropped_graph_argument_hid_is_no_new_fault(operator, functions):
+    """Relu 11 takes no integers."""
     dead = "d = local.Pick <g = b () => (int64[3] r) { r = Neg(x) }> (x, c)"
-    nodes = f"y = local.F(x) {dead}"
-    relu = function("F (p) => (q) { q = Relu(p) }", 11)
-    model = parse(f"g (int64[3] x, bool c) => (int64[3] y) {{ {nodes} }}{PICK}{relu}", 11)
-    with pytest.warns(onnxlink.LinkWarning, match="unsupported type"):
-        result = onnxlink.chain(model, outputs="g.y").to_proto()
-    assert [node.op_type for node in result.graph.node] == ["F"]
-
-
-def test_so_is_one_in_the_main_graph():
-    dead = "d = local.Pick <g = b () => (int64[3] r) { r = Neg(x) }> (x, c)"
-    model = parse(f"g (int64[3] x, bool c) => (int64[3] y) {{ y = Relu(x) {dead} }}{PICK}", 11)
+    graph = f"g (int64[3] x, bool c) => (int64[3] y) {{ y = {operator}(x) {dead} }}"
+    model = parse(graph + PICK + functions, 11)
     with pytest.warns(onnxlink.LinkWarning, match="as it does a source.*unsupported type"):
         result = onnxlink.chain(model, outputs="g.y").to_proto()
-    assert [node.op_type for node in result.graph.node] == ["Relu"]
+    assert [node.op_type for node in result.graph.node] == [operator.removeprefix("local.")]
 
 
 @pytest.mark.parametrize(
@@ -145,12 +145,7 @@ def test_a_rank_is_not_taken_from_a_default_graph_that_is_passed_on(argument):
     default = "g: graph = d () => (r) { r = Neg(t) }"
     body = f"q = local.Pick <{argument}> (m, c)"
     passing = function(f"Pass <{default}> (t, m, c) => (q) {{ {body} }}", 11)
-    nodes = "p = local.Pass(t, m, c) y = Softmax(p)"
-    inputs = "float[2,3,4] t, float[2,3] m, bool c"
-    model = parse(f"g ({inputs}) => (float[?,?,?] y) {{ {nodes} }}{PICK}{passing}", 11)
-    t = weights(0, 2, 3, 4)
-    got = run(onnxlink.inline(model, opset=14), t=t, m=t[:, :, 0], c=YES)["y"]
-    assert_close(got, np.exp(-t) / np.exp(-t).sum((1, 2), keepdims=True))
+    assert_rank_3_reaches_a_softmax("p = local.Pass(t, m, c)", passing)
 
 
 def test_nor_from_a_scan_input_that_hides_what_a_default_graph_reads():
