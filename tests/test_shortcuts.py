@@ -9,7 +9,7 @@ from onnxlink import version_converter
 from onnxlink.compat.prefix import Prefix, prefix_everything
 from onnxlink.fast import NodeTable, declared_sizes, nodes_mentioning, nodes_of_each_kind
 from onnxlink.opsets.converter import Converter
-from onnxlink.opsets.traversal import Traversal
+from onnxlink.rewrite.sweep import Sweep
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -50,7 +50,7 @@ def test_a_name_is_found_inside_subgraphs_but_not_inside_other_names():
 )
 def test_skipping_operators_does_not_change_a_conversion(name, opset, monkeypatch):
     quick = version_converter.convert_version(exported(name), opset)
-    monkeypatch.setattr(Converter, "candidates", Traversal.candidates)
+    monkeypatch.setattr(Converter, "candidates", Sweep.candidates)
     assert quick == version_converter.convert_version(exported(name), opset)
 
 

@@ -11,15 +11,19 @@ if TYPE_CHECKING:
     from onnxlink._errors import InvalidModelError, LinkError, LinkWarning, VerificationError
     from onnxlink.api.chain import chain
     from onnxlink.api.control import for_each, loop, switch
-    from onnxlink.api.editing import edit
+    from onnxlink.api.convert import convert
+    from onnxlink.api.diff import diff
+    from onnxlink.api.edit import edit
+    from onnxlink.api.extract import extract
     from onnxlink.api.glue import op, parse
+    from onnxlink.api.inline import inline
     from onnxlink.api.model import Model, load
-    from onnxlink.api.outlining import outline, replace
-    from onnxlink.api.parting import extract, split
+    from onnxlink.api.outline import outline
     from onnxlink.api.pipeline import Pipeline
-    from onnxlink.api.transforms import convert, inline
+    from onnxlink.api.replace import replace
+    from onnxlink.api.split import split
     from onnxlink.api.values import Part, Value
-    from onnxlink.api.verification import diff, verify
+    from onnxlink.api.verify import verify
     from onnxlink.verifying.diff import Diff
     from onnxlink.verifying.verifier import Verification
 
@@ -63,15 +67,19 @@ _HOMES = {
     "_errors": ("InvalidModelError", "LinkError", "LinkWarning", "VerificationError"),
     "api.chain": ("chain",),
     "api.control": ("for_each", "loop", "switch"),
-    "api.editing": ("edit",),
+    "api.edit": ("edit",),
     "api.glue": ("op", "parse"),
     "api.model": ("Model", "load"),
-    "api.outlining": ("outline", "replace"),
-    "api.parting": ("extract", "split"),
+    "api.outline": ("outline",),
+    "api.replace": ("replace",),
+    "api.extract": ("extract",),
+    "api.split": ("split",),
     "api.pipeline": ("Pipeline",),
-    "api.transforms": ("convert", "inline"),
+    "api.convert": ("convert",),
+    "api.inline": ("inline",),
     "api.values": ("Part", "Value"),
-    "api.verification": ("diff", "verify"),
+    "api.diff": ("diff",),
+    "api.verify": ("verify",),
     "verifying.diff": ("Diff",),
     "verifying.verifier": ("Verification",),
 }

@@ -1,3 +1,3 @@
-from onnxlink.cli import main
+from onnxlink.cli.app import main
 
 main()

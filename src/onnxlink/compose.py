@@ -12,7 +12,7 @@ from onnx import GraphProto, ModelProto
 
 from onnxlink import _errors
 from onnxlink._patterns import as_list as _as_list
-from onnxlink.analysis import faults as _faults
+from onnxlink.check import faults as _faults
 from onnxlink.compat.merge import Merge as _Merge
 from onnxlink.compat.prefix import Prefix as _Prefix
 from onnxlink.compat.unsqueeze import unsqueeze_model_outputs as _unsqueeze_model_outputs

@@ -11,11 +11,11 @@ from onnx import GraphProto
 
 from onnxlink import _errors
 from onnxlink._errors import LinkError
-from onnxlink.analysis import faults
 from onnxlink.analysis.lookup import Lookup
+from onnxlink.check import faults
 from onnxlink.graph import edit, imports, walk
 from onnxlink.passes import extract
-from onnxlink.passes.parting.carver import Carver
+from onnxlink.passes.extract.extractor import Extractor
 from onnxlink.storage import reader, writer
 
 __all__ = ["extract_model"]
@@ -41,31 +41,31 @@ def extract_model(
     if os.path.exists(output_path) and path.samefile(output_path):
         raise LinkError(f"output_path is the input model, {path}. Name another file.")
     with _errors.about(path.name):
-        carver = Carver(source)
-        inputs = _exact(input_names, "input_names", carver)
-        outputs = _exact(output_names, "output_names", carver)
-        piece = extract.extract(carver, inputs, outputs, keeps_weights=True)
+        extractor = Extractor(source)
+        inputs = _exact(input_names, "input_names", extractor)
+        outputs = _exact(output_names, "output_names", extractor)
+        piece = extract.extract(extractor, inputs, outputs, keeps_weights=True)
         skeleton = piece.skeleton
         _keep_only(inputs, piece)
         if infer_shapes:
-            _describe_values(skeleton.proto.graph, carver)
+            _describe_values(skeleton.proto.graph, extractor)
         if check_model:
-            faults.check_against(skeleton, [carver.skeleton], may_lack_rank=True)
+            faults.check_against(skeleton, [extractor.skeleton], may_lack_rank=True)
     for message in piece.report.warnings:
         _errors.warn(message)
     skeleton.had_external_data = False  # as with onnx, only a result over 2 GB gets a data file
     writer.write(skeleton, Path(output_path))
 
 
-def _exact(names: Sequence[str], parameter: str, carver: Carver) -> dict[str, str]:
+def _exact(names: Sequence[str], parameter: str, extractor: Extractor) -> dict[str, str]:
     counts = Counter([names] if isinstance(names, str) else names)
     if not counts:
         raise LinkError(f"{parameter} is empty. Name at least one value.")
     for name, count in counts.items():
         if count > 1:
             raise LinkError(f"{parameter} lists {name!r} more than once.")
-        if name not in carver.index.defined:
-            lookup = Lookup(carver.regions)
+        if name not in extractor.index.defined:
+            lookup = Lookup(extractor.regions)
             raise LinkError(
                 lookup.elsewhere(name) or f"No value is named {name!r}. {lookup.advice(name)}"
             )
@@ -85,8 +85,11 @@ def _keep_only(inputs: dict[str, str], piece: extract.Piece) -> None:
     edit.remove_where(model.graph.input, lambda value: value.name in others)
 
 
-def _describe_values(graph: GraphProto, carver: Carver) -> None:
+def _describe_values(graph: GraphProto, extractor: Extractor) -> None:
     described = {value.name for value in walk.declarations(graph)}
     for name in [name for node in graph.node for name in node.output if name not in described]:
-        if name in carver.index.defined and (type_ := carver.regions.type_of(name)) is not None:
+        if (
+            name in extractor.index.defined
+            and (type_ := extractor.regions.type_of(name)) is not None
+        ):
             graph.value_info.add(name=name, type=type_)

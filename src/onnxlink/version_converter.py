@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx import ModelProto
 
 from onnxlink import _errors
-from onnxlink.analysis.faults import check_against as _check_against
+from onnxlink.check.faults import check_against as _check_against
 from onnxlink.opsets.target import requested_versions as _requested_versions
 from onnxlink.passes import convert as _convert
 from onnxlink.passes.normalize import borrowed as _borrowed

@@ -4,7 +4,7 @@ import numpy as np
 from support import X, assert_close, checked, function, names, opset_of, parse, refused, run, unary
 
 from onnxlink._report import Report
-from onnxlink.linking.grafting import Host
+from onnxlink.passes.host import Host
 from onnxlink.storage.skeleton import Skeleton
 
 SCALE = "scale (float[N] a) => (float[N] b) <float w = {3}> { t = Mul(a, w)  b = Neg(t) }"

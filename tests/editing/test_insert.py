@@ -22,7 +22,7 @@ from support import (
 import onnxlink
 from editing.comparing import free_sizes, llama_feeds, shapes
 from editing.test_control_flow import TWO_IFS
-from onnxlink.linking.grafting import Graft
+from onnxlink.passes.host import Graft
 
 LLAMA = MODELS / "llama_cached.onnx"
 STEPS = "m (float[N] x) => (float[N] y, float[N] t) <float[N] u> { t = Abs(x) u = Neg(t) y = Add(u, t) }"

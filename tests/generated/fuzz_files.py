@@ -19,7 +19,7 @@ from google.protobuf.message import DecodeError
 with atheris.instrument_imports(include=["onnxlink"]):
     import onnxlink
     from onnxlink import LinkError, chain, convert, edit, inline, load
-    from onnxlink.passes.editing import binding
+    from onnxlink.passes.edit import bind
     from onnxlink.showing import summary
     from onnxlink.storage import reader, writer
 
@@ -129,7 +129,7 @@ def write_seeds(corpus, folder):
 
 def main():
     # A bound number fills any declared shape up to this size, which by default is past LIMITS.
-    binding.MAX_MESSAGE_SIZE = 2**20
+    bind.MAX_MESSAGE_SIZE = 2**20
     with tempfile.TemporaryDirectory() as scratch:
         folder, corpus = Path(scratch, "model"), Path(scratch, "corpus")
         write_seeds(corpus, folder)

@@ -9,7 +9,7 @@ from support import X, assert_close, function, parse, run, save, unary, weights
 
 import onnxlink
 from onnxlink import compose
-from onnxlink.analysis.diagnosis import WRONG_SHAPE, diagnose
+from onnxlink.check.diagnosis import WRONG_SHAPE, diagnose
 
 PICK = function(
     "Pick <g> (t, c) => (q) { q = If(c) <then_branch: graph = @g, else_branch: graph = @g> }", 11

@@ -6,9 +6,9 @@ from unittest import mock
 
 from onnx import FunctionProto, GraphProto, NodeProto
 
-from onnxlink.fast import Census, NodeTable
+from onnxlink.fast import NameScan, NodeTable
 from onnxlink.graph.binding import name_nodes
-from onnxlink.passes.inlining import callee, flattener, nesting
+from onnxlink.passes.inline import callee, flattener, nesting
 
 
 class PlainSplicer:
@@ -72,7 +72,7 @@ def declared_in(level):
 
 
 def assert_census_agrees(owner):
-    census, nodes = Census(owner), [node for level in levels(owner) for node in level.node]
+    census, nodes = NameScan(owner), [node for level in levels(owner) for node in level.node]
     assert census.node_count == len(nodes)
     assert census.has_subgraphs == (len(list(levels(owner))) > 1)
     assert set(census.value_names()) == set().union(*map(declared_in, levels(owner)))

@@ -9,7 +9,7 @@ from support import ROOT, function, parse
 
 from onnxlink import inliner
 from onnxlink.graph.binding import Body
-from onnxlink.passes.inlining.callee import template_of
+from onnxlink.passes.inline.callee import template_of
 
 BODIES = {
     "flat": 'F (a, b) => (r) { [n] "t%s" = Clip(a, , b) k = Constant <value_string = "\n!a"> () [n] r = Add("t%s", a) }',

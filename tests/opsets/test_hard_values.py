@@ -7,7 +7,7 @@ import pytest
 from support import operators, refused
 
 import onnxlink
-from onnxlink.analysis import schemas
+from onnxlink.graph import schemas
 from opsets import body_cases, step_cases
 from opsets.hard_values import CODES, Source, loads, model_of
 

@@ -7,7 +7,7 @@ import pytest
 from support import parse, refused
 
 import onnxlink
-from onnxlink.analysis import schemas
+from onnxlink.graph import schemas
 from onnxlink.opsets import route, steps
 
 

@@ -19,7 +19,7 @@ from support import (
 
 import onnxlink
 from onnxlink import compose
-from onnxlink.analysis import schemas
+from onnxlink.graph import schemas
 from onnxlink.opsets import gaps
 
 ROWS = "float[N, 32]"

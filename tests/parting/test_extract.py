@@ -24,7 +24,7 @@ from support import (
 
 import onnxlink
 from onnxlink import extract
-from onnxlink.passes.parting.carver import Carver
+from onnxlink.passes.extract.extractor import Extractor
 from parting.helpers import BRANCHING, HIDDEN, LLAMA, feeds_for, made, stack, with_weights
 
 ROW = "g (float[N] x) => (float[N] y) { a = Neg(x)  b = Exp(a)  y = Add(b, b) }"
@@ -166,7 +166,7 @@ def test_unsorted_nodes_and_a_sparse_weight():
     values = helper.make_tensor("s", 1, [1], [10])
     indices = helper.make_tensor("", onnx.TensorProto.INT64, [1], [1])
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [3]))
-    with mock.patch("onnxlink.analysis.faults.warn"):  # onnx's inference takes no sparse input
+    with mock.patch("onnxlink.check.faults.warn"):  # onnx's inference takes no sparse input
         piece = extract(model, inputs="b")
     assert made(piece) == ["a", "y"]
     assert run(piece, b=X)["y"].tolist() == [2, 9, -3]
@@ -209,14 +209,14 @@ def test_activations_are_offered_before_weights_and_functions_are_named():
 
 
 def test_verifying_catches_a_wrong_piece():
-    carve = Carver.carve
+    carve = Extractor.extract
 
     def spoilt(*arguments, **options):
         skeleton = carve(*arguments, **options)
         skeleton.proto.graph.node[-1].op_type = "Mul"
         return skeleton
 
-    with mock.patch.object(Carver, "carve", spoilt):
+    with mock.patch.object(Extractor, "extract", spoilt):
         piece, head = extract(parse(ROW), inputs="a"), extract(parse(ROW), outputs="y")
     with refused("'y'", error=onnxlink.VerificationError):
         onnxlink.verify(piece)

@@ -13,7 +13,7 @@ from support import X, assert_close, cli, dims, names, opset_of, parse, run, sav
 from typer.testing import CliRunner
 
 from onnxlink.cli.app import app
-from onnxlink.passes.parting.carver import Carver
+from onnxlink.passes.extract.extractor import Extractor
 from parting.helpers import LLAMA, VIT, assert_stages_match, feeds_for, stack, with_weights
 
 FEEDS = {"h0": weights(9, 2, 32)}
@@ -165,7 +165,7 @@ def test_a_failure_at_any_rename_changes_nothing(has_old, source):
 
 
 def test_a_stage_that_fails_verification_leaves_no_folder(source):
-    carve = Carver.carve
+    carve = Extractor.extract
 
     def spoilt(carver, positions, inputs, outputs):
         skeleton = carve(carver, positions, inputs, outputs)
@@ -173,7 +173,7 @@ def test_a_stage_that_fails_verification_leaves_no_folder(source):
             skeleton.proto.graph.node[-1].op_type = "Neg"
         return skeleton
 
-    with mock.patch.object(Carver, "carve", spoilt):
+    with mock.patch.object(Extractor, "extract", spoilt):
         done = cli("split", source, "-o", "out", "--stages", 2, "--verify", code=1)
     assert "Verification failed" in done.output
     assert os.listdir() == ["m.onnx"]

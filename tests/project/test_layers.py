@@ -8,7 +8,7 @@ from support import ROOT
 SOURCE = ROOT / "src" / "onnxlink"
 # Each may import from those before it.
 LAYERS = """
-    _stack _text _errors _patterns _report fast graph storage analysis opsets passes linking
+    _stack _text _errors _patterns _report fast graph storage infer analysis check rewrite opsets passes linking
     compat showing origins glue verifying inliner compose version_converter utils api __init__ cli
     __main__
 """.split()

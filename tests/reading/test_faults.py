@@ -4,7 +4,7 @@ import pytest
 from support import function, parse, refused, unary
 
 import onnxlink
-from onnxlink.analysis.faults import check_against
+from onnxlink.check.faults import check_against
 from onnxlink.storage.skeleton import Skeleton
 
 # A sound and a faulty way to make the value {v}.

@@ -22,7 +22,7 @@ from support import (
 
 import onnxlink
 from onnxlink import version_converter
-from onnxlink.api.transforms import with_ir_version
+from onnxlink.api.convert import with_ir_version
 from reading.tools import assert_runs_as, imports
 
 VECTORS = "g (float[N] x) => (float[N] y) "

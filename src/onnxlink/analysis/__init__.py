@@ -1,1 +1,1 @@
-"""What can be known of a model without running it: types, sizes, constants and faults."""
+"""The structure of a graph: regions, scopes, and equal tensors and nodes."""

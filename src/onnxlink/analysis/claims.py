@@ -14,9 +14,8 @@ from itertools import count
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, ValueInfoProto
 
 from onnxlink._stack import lazy
-from onnxlink.analysis import schemas
-from onnxlink.fast import Census, NodeTable
-from onnxlink.graph import types
+from onnxlink.fast import NameScan, NodeTable
+from onnxlink.graph import schemas, types
 from onnxlink.graph.edit import compute_every_output, copy_of
 from onnxlink.graph.imports import canonical, versions_of
 from onnxlink.graph.walk import by_name, declarations, reads, subgraphs
@@ -48,7 +47,7 @@ def withdraw_claims(model: ModelProto, table: NodeTable) -> Claims:
 
 def _withdraw_from_function(function: FunctionProto, is_opaque: IsOpaque) -> None:
     del function.value_info[:]
-    for node in function.node if Census(function).has_subgraphs else ():
+    for node in function.node if NameScan(function).has_subgraphs else ():
         for graph in subgraphs(node):
             Claims(graph, is_opaque)
 

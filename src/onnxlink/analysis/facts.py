@@ -21,10 +21,10 @@ from onnx import (
 )
 
 from onnxlink._stack import lazy
-from onnxlink.analysis import folding, inference, schemas
+from onnxlink.analysis import folding, inference
 from onnxlink.analysis.surroundings import Array, NoSurroundings, Surroundings
 from onnxlink.analysis.ties import Ties
-from onnxlink.graph import types
+from onnxlink.graph import schemas, types
 from onnxlink.graph.calls import CallGraph, callee_id
 from onnxlink.graph.edit import copy_of, remove_initializers
 from onnxlink.graph.imports import (

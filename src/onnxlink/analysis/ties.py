@@ -12,7 +12,7 @@ from collections.abc import Callable
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto
 from onnx.defs import OpSchema
 
-from onnxlink.analysis import schemas
+from onnxlink.graph import schemas
 from onnxlink.graph.imports import Versions, canonical
 
 _TENSOR_TYPES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}

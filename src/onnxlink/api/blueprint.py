@@ -20,8 +20,8 @@ from onnxlink.glue.fitting import has_open_ports
 from onnxlink.glue.placing import offering
 from onnxlink.graph import types
 from onnxlink.graph.imports import feedable_inputs
-from onnxlink.linking.joints import Joints
-from onnxlink.linking.wires import End, Feed
+from onnxlink.linking.chain import Joints
+from onnxlink.linking.parts import End, Feed
 from onnxlink.linking.wiring import Wiring, inputs_matching
 from onnxlink.origins.artifact import Artifact
 

@@ -19,8 +19,8 @@ from onnxlink.glue.placing import placed, with_constants
 from onnxlink.graph import types
 from onnxlink.linking import linker
 from onnxlink.linking.advice import behind_zipmap
+from onnxlink.linking.parts import End, Feed, WiredPart
 from onnxlink.linking.pruning import prune_parts
-from onnxlink.linking.wires import End, Feed, WiredPart
 from onnxlink.linking.wiring import Chosen, Wiring
 from onnxlink.opsets.target import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact

@@ -10,11 +10,11 @@ from onnxlink._report import Report
 from onnxlink.api.finishing import finished_link
 from onnxlink.api.model import Model, Source, artifact_of, label_of
 from onnxlink.glue.fitting import is_glue
-from onnxlink.linking.for_each import inputs_with_rows, link_for_each
-from onnxlink.linking.loop import link_loop
-from onnxlink.linking.loop_plan import plan_loop
-from onnxlink.linking.switch import link_switch
-from onnxlink.linking.wires import WiredPart
+from onnxlink.linking.control.for_each import inputs_with_rows, link_for_each
+from onnxlink.linking.control.loop import link_loop
+from onnxlink.linking.control.loop_plan import plan_loop
+from onnxlink.linking.control.switch import link_switch
+from onnxlink.linking.parts import WiredPart
 from onnxlink.opsets.target import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.looped import Looped

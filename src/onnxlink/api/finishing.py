@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from onnxlink._errors import warn
 from onnxlink._report import Report
-from onnxlink.analysis.faults import check_against
 from onnxlink.api.model import Model
-from onnxlink.api.verification import verify
+from onnxlink.api.verify import verify
+from onnxlink.check.faults import check_against
 from onnxlink.glue.fitting import is_glue
-from onnxlink.linking.identity import pass_on_identity
+from onnxlink.linking.producer import pass_on_identity
 from onnxlink.origins.artifact import Artifact
 from onnxlink.passes.dedupe import store_once
 from onnxlink.passes.ir_version import settle_link

@@ -18,7 +18,7 @@ from onnxlink.glue.header import DEFAULT_OPSET
 from onnxlink.glue.placing import offering
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.names import Names
-from onnxlink.linking.wires import End, Feed
+from onnxlink.linking.parts import End, Feed
 from onnxlink.opsets.target import Opset
 from onnxlink.origins.artifact import Artifact
 from onnxlink.showing import drawing

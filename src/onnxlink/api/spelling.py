@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from onnxlink._errors import LinkError, suggestion
-from onnxlink.linking.wires import End
+from onnxlink.linking.parts import End
 
 
 def split_end(text: str, parts: Collection[str]) -> End:

@@ -8,7 +8,7 @@ from typing import Any
 
 from onnxlink._errors import LinkError, suggestion
 from onnxlink.graph import types
-from onnxlink.linking.wires import End, Feed
+from onnxlink.linking.parts import End, Feed
 from onnxlink.linking.wiring import Wiring
 
 

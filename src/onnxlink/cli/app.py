@@ -12,13 +12,17 @@ from typer.core import TyperCommand, TyperGroup
 import onnxlink
 from onnxlink.cli import terminal
 from onnxlink.cli.commands import (
-    comparing,
-    editing,
-    inspecting,
-    linking,
-    outlining,
-    parting,
-    transforming,
+    convert,
+    diff,
+    edit,
+    extract,
+    inline,
+    inspect,
+    link,
+    outline,
+    replace,
+    split,
+    switch,
 )
 
 
@@ -53,24 +57,24 @@ app = typer.Typer(
 # By group: each command, and the arguments of an example.
 _COMMANDS: dict[str, dict[Callable[..., None], str]] = {
     "Join": {
-        linking.chain: "pre.onnx net.onnx op:Softmax -o all.onnx",
-        linking.link: "a.onnx b.onnx --wire a.y=b.x -o all.onnx",
-        linking.switch: "cached past.onnx first.onnx -o one.onnx",
+        link.chain: "pre.onnx net.onnx op:Softmax -o all.onnx",
+        link.link: "a.onnx b.onnx --wire a.y=b.x -o all.onnx",
+        switch.switch: "cached past.onnx first.onnx -o one.onnx",
     },
     "Take apart and change": {
-        parting.extract: "net.onnx --to pooled -o backbone.onnx",
-        parting.split: "llm.onnx --stages 3 -o stages",
-        editing.edit: "net.onnx --fix batch=1 -o static.onnx",
-        outlining.replace: "net.onnx Gelu=gelu.onnx -o new.onnx",
+        extract.extract: "net.onnx --to pooled -o backbone.onnx",
+        split.split: "llm.onnx --stages 3 -o stages",
+        edit.edit: "net.onnx --fix batch=1 -o static.onnx",
+        replace.replace: "net.onnx Gelu=gelu.onnx -o new.onnx",
     },
     "Convert": {
-        transforming.convert: "net.onnx --opset 13 -o old.onnx",
-        transforming.inline: "net.onnx -o flat.onnx",
-        outlining.outline: "vit.onnx --scope ViTLayer -o folded.onnx",
+        convert.convert: "net.onnx --opset 13 -o old.onnx",
+        inline.inline: "net.onnx -o flat.onnx",
+        outline.outline: "vit.onnx --scope ViTLayer -o folded.onnx",
     },
     "Look and compare": {
-        inspecting.inspect: "net.onnx --scopes",
-        comparing.diff: "net.onnx quantized.onnx",
+        inspect.inspect: "net.onnx --scopes",
+        diff.diff: "net.onnx quantized.onnx",
     },
 }
 

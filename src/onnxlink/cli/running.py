@@ -20,7 +20,7 @@ def run(delivery: Delivery, build: Callable[[], Model]) -> None:
     if delivery.is_out_a_folder:
         raise typer.BadParameter("it names a folder. Add a file name.", param_hint="-o / --out")
     with terminal.plain_errors():
-        from onnxlink.api.transforms import with_ir_version
+        from onnxlink.api.convert import with_ir_version
         from onnxlink.cli.deliver import deliver
 
         deliver(with_ir_version(build(), delivery.ir_version), delivery)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import onnxlink
+from onnxlink.cli.settings import Delivery
 
 if TYPE_CHECKING:
     from onnxlink.api.model import Model
@@ -21,3 +25,14 @@ def model_of(argument: str | Path) -> Model:
     if is_spelled_operator(str(argument)) and not Path(argument).exists():
         return Model(spelled_operator(str(argument)))
     return Recipe(Path(argument)).build() if is_recipe(argument) else load(argument)
+
+
+def model_at_opset(source: Path, opset: int | None) -> Model:
+    """Convert the model first, so that a part need not go down to its old opset."""
+    model = model_of(source)
+    return model if opset is None else onnxlink.convert(model, opset)
+
+
+def sparing(source: Path, delivery: Delivery) -> Delivery:
+    """A recipe that is read must not be written over."""
+    return replace(delivery, recipe=source) if is_recipe(source) else delivery

@@ -12,7 +12,7 @@ import numpy as np
 from onnxlink._errors import LinkError, about
 from onnxlink._text import readable_size
 from onnxlink.api.model import Model
-from onnxlink.api.verification import verified
+from onnxlink.api.verify import verified
 from onnxlink.cli.settings import Delivery
 from onnxlink.verifying.request import Request
 from onnxlink.verifying.verifier import Verification

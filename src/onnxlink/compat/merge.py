@@ -10,14 +10,14 @@ from onnxlink._errors import LinkError, listing, suggestion, warn
 from onnxlink._report import Report
 from onnxlink._text import printable
 from onnxlink.compat.prefix import prefix_everything
-from onnxlink.fast import Census
+from onnxlink.fast import NameScan
 from onnxlink.graph.calls import display_name, function_id
 from onnxlink.graph.edit import remove_initializers, remove_where
 from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, set_ir_version, versions_of
 from onnxlink.graph.walk import by_name, initializer_names, used_names
 from onnxlink.linking.linker import Options, link
+from onnxlink.linking.parts import End, Feed, Proposal, WireChecker, WiredPart, type_offered
 from onnxlink.linking.pruning import prune_parts, remove_inputs
-from onnxlink.linking.wires import End, Feed, Proposal, WireChecker, WiredPart, type_offered
 from onnxlink.opsets.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
@@ -182,7 +182,7 @@ class Merge:
     def _require_distinct_names(self, first: WiredPart, second: WiredPart) -> None:
         connected = {self.prefixes[1] + name for name in self.shared_inputs}
         connected |= {self.prefixes[1] + target for _, target in self.io_map}
-        both = Census(first.graph).top_edge_names() & Census(second.graph).top_edge_names()
+        both = NameScan(first.graph).top_edge_names() & NameScan(second.graph).top_edge_names()
         if clashes := both - connected:
             raise LinkError(f"{_repeated(sorted(clashes))} {_RECONCILE} Or {_GIVE_A_PREFIX}")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from onnxlink._errors import LinkError
-from onnxlink.fast import Census, NodeTable, prefixed
+from onnxlink.fast import NameScan, NodeTable, prefixed
 from onnxlink.graph.calls import function_id, rename_functions
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
@@ -29,7 +29,7 @@ def prefix_everything(skeleton: Skeleton, text: str) -> None:
     if not table.is_flat or model.functions or model.training_info or graph.sparse_initializer:
         Prefix(text).apply_to_model(model)
         return
-    renames = {name: text + name for name in Census(graph).value_names() if name}
+    renames = {name: text + name for name in NameScan(graph).value_names() if name}
     undefined = map(str.encode, set(table.names("input")).difference(renames))
     nodes = prefixed(table, text.encode(), {name: name for name in undefined}, table.column("name"))
     graph.ClearField("node")

@@ -4,7 +4,6 @@ Touching a node from Python costs about what onnx's C++ spends on inlining it, s
 protobuf do the loops. Each has a plain twin in the tests. Import from the package, not its modules.
 """
 
-from onnxlink.fast.census import Census
 from onnxlink.fast.columns import (
     NodeTable,
     may_use,
@@ -12,17 +11,18 @@ from onnxlink.fast.columns import (
     nodes_mentioning,
     nodes_of_each_kind,
 )
+from onnxlink.fast.declarations import declared_sizes, declared_types
+from onnxlink.fast.flat_bodies import FlatBody, prefixed
+from onnxlink.fast.name_scan import NameScan
 from onnxlink.fast.order import is_surely_sorted
-from onnxlink.fast.sheets import Sheet, prefixed
-from onnxlink.fast.sizes import declared_sizes, declared_types
 from onnxlink.fast.splicing import Replacer, Splicer
 from onnxlink.fast.stamps import Template
 
 __all__ = [
-    "Census",
+    "FlatBody",
+    "NameScan",
     "NodeTable",
     "Replacer",
-    "Sheet",
     "Splicer",
     "Template",
     "declared_sizes",

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from onnx import GraphProto
 
-from onnxlink.fast.census import Census
 from onnxlink.fast.columns import NodeTable
+from onnxlink.fast.name_scan import NameScan
 
 
 def is_surely_sorted(owner: GraphProto, table: NodeTable | None = None) -> bool:
@@ -17,7 +17,7 @@ def is_surely_sorted(owner: GraphProto, table: NodeTable | None = None) -> bool:
     for position, node in enumerate(owner.node if table.has_subgraphs else ()):
         for attribute in node.attribute[:]:
             for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs[:]:
-                names = Census(graph).read_names() + [value.name for value in graph.output[:]]
+                names = NameScan(graph).read_names() + [value.name for value in graph.output[:]]
                 latest = max((producers.get(name.encode(), -1) for name in names), default=-1)
                 if latest >= position or not is_surely_sorted(graph):
                     return False

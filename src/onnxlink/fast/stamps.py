@@ -15,7 +15,7 @@ import numpy as np
 from onnx import GraphProto
 
 from onnxlink.fast.columns import NAME_END, NodeTable
-from onnxlink.fast.sheets import Sheet, prefixed
+from onnxlink.fast.flat_bodies import FlatBody, prefixed
 
 _USES_BEFORE_STAMPING = 2  # a stamp costs two writes to make
 _LETTERS = 94  # printable ASCII, which is all that fits the holes of a one-byte name
@@ -67,8 +67,8 @@ class Template:
         self.stamps: dict[tuple[int, ...], Stamp] = {}
 
     @classmethod
-    def of_sheet(cls, sheet: Sheet) -> Template:
-        return cls(lambda names: sheet.write(names[0] + b"/", names[1:]))
+    def of_flat_body(cls, flat_body: FlatBody) -> Template:
+        return cls(lambda names: flat_body.write(names[0] + b"/", names[1:]))
 
     @classmethod
     def by_columns(

@@ -8,8 +8,8 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, checker, defs
 from onnx.defs import OpSchema
 
 from onnxlink._errors import LinkError, about, suggestion
-from onnxlink.analysis import schemas
 from onnxlink.glue.attributes import follow_schema
+from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph, callee_id, display_name
 from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.graph.walk import (

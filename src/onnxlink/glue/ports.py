@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from onnx import GraphProto, ModelProto, helper
 from onnx.defs import OpSchema
 
-from onnxlink.analysis import schemas
+from onnxlink.graph import schemas
 from onnxlink.graph.imports import versions_of
 from onnxlink.graph.names import Names
 

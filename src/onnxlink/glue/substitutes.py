@@ -10,18 +10,17 @@ from onnx.defs import OpSchema
 
 from onnxlink._errors import LinkError
 from onnxlink._text import brief
-from onnxlink.analysis import schemas
 from onnxlink.glue import fitting
 from onnxlink.glue.functions import called_function
 from onnxlink.glue.ports import set_operator_ports
-from onnxlink.graph import types
+from onnxlink.graph import schemas, types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import feedable_inputs, set_versions, versions_of
 from onnxlink.graph.walk import initializer_names
-from onnxlink.linking.grafting import may_miss_fixed_sizes
-from onnxlink.linking.replacing.marking import Fit
-from onnxlink.linking.replacing.sites import Port, Site, signature
 from onnxlink.origins.artifact import Artifact
+from onnxlink.passes.host import may_miss_fixed_sizes
+from onnxlink.passes.replace.marking import Fit
+from onnxlink.passes.replace.sites import Port, Site, signature
 from onnxlink.storage.skeleton import Skeleton
 
 

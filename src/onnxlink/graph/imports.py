@@ -14,7 +14,7 @@ from onnx import (
     helper,
 )
 
-from onnxlink.fast import Census, NodeTable
+from onnxlink.fast import NameScan, NodeTable
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.walk import initializer_names, model_nodes
 
@@ -47,12 +47,12 @@ def set_versions(owner: ModelProto | FunctionProto, versions: Mapping[str, int])
 
 
 def used_domains(holders: Iterable[GraphProto | FunctionProto]) -> set[str]:
-    return {canonical(domain) for owner in holders for domain in Census(owner).written_domains()}
+    return {canonical(domain) for owner in holders for domain in NameScan(owner).written_domains()}
 
 
 def written_domains(graph: GraphProto, table: NodeTable) -> set[str]:
     """The domains of the nodes as they are spelt, given a table of them that is at hand."""
-    return Census(graph).written_domains() if table.has_subgraphs else table.domains()
+    return NameScan(graph).written_domains() if table.has_subgraphs else table.domains()
 
 
 def respell_default_domain(model: ModelProto) -> None:

@@ -7,7 +7,7 @@ from itertools import count, filterfalse
 
 from onnx import FunctionProto, GraphProto
 
-from onnxlink.fast import Census
+from onnxlink.fast import NameScan
 
 
 class Names:
@@ -19,7 +19,7 @@ class Names:
 
     @classmethod
     def of_values(cls, *owners: GraphProto | FunctionProto) -> Names:
-        return cls(name for owner in owners for name in Census(owner).value_names())
+        return cls(name for owner in owners for name in NameScan(owner).value_names())
 
     def fresh(self, wanted: str) -> str:
         """Take `wanted`, or `wanted_1`, `wanted_2` and so on if it is gone."""
@@ -49,8 +49,8 @@ class Labels(Names):
     @classmethod
     def of(cls, *owners: GraphProto | FunctionProto) -> Labels:
         names: list[str] = []
-        for census in map(Census, owners):
-            names += census.value_names() + census.node_names()
+        for scan in map(NameScan, owners):
+            names += scan.value_names() + scan.node_names()
         return cls(names if "/" in "".join(names) else [])
 
     def claim(self, wanted: str) -> str:

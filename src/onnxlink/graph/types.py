@@ -19,7 +19,7 @@ from onnx import (
 )
 
 from onnxlink._errors import LinkError, suggestion
-from onnxlink.fast import Census, NodeTable, declared_sizes
+from onnxlink.fast import NameScan, NodeTable, declared_sizes
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import all_graphs, declarations
 
@@ -233,11 +233,11 @@ def covering(
 
 def symbolic_dimensions(graph: GraphProto) -> Iterator[Any]:
     """Every dimension with a symbolic name, in subgraphs and sharding specs too."""
-    census = Census(graph)
-    for scope in all_graphs(graph) if census.has_subgraphs else [graph]:
+    scan = NameScan(graph)
+    for scope in all_graphs(graph) if scan.has_subgraphs else [graph]:
         for value in declarations(scope):
             yield from [d for d in dimensions(value.type) if d.dim_param not in _UNKNOWN]
-        for node in scope.node if census.is_sharded else ():
+        for node in scope.node if scan.is_sharded else ():
             if node.device_configurations:
                 specs = [spec for c in node.device_configurations for spec in c.sharding_spec]
                 shardings = [

@@ -22,7 +22,7 @@ from onnx import (
     ValueInfoProto,
 )
 
-from onnxlink.fast import Census
+from onnxlink.fast import NameScan
 
 _attributes_of = attrgetter("attribute")
 
@@ -219,4 +219,4 @@ def by_name(values: Iterable[ValueInfoProto]) -> dict[str, ValueInfoProto]:
 
 def node_count(model: ModelProto) -> int:
     """The nodes of the graph, its subgraphs and the functions."""
-    return Census(model.graph).node_count + sum(Census(f).node_count for f in model.functions)
+    return NameScan(model.graph).node_count + sum(NameScan(f).node_count for f in model.functions)

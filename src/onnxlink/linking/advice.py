@@ -8,7 +8,7 @@ from onnx import TypeProto
 
 from onnxlink.graph import types
 from onnxlink.graph.index import Index
-from onnxlink.linking.wires import End, WiredPart, differ_only_in_element
+from onnxlink.linking.parts import End, WiredPart, differ_only_in_element
 
 _MOST_TRIES = 1000
 

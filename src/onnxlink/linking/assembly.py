@@ -18,9 +18,9 @@ from onnxlink.graph.imports import (
 from onnxlink.graph.metadata import Metadata
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import model_nodes
-from onnxlink.linking.functions import follow_imports, gather_functions
+from onnxlink.linking.parts import WiredPart
 from onnxlink.linking.versions import reconcile
-from onnxlink.linking.wires import WiredPart
+from onnxlink.passes.functions import follow_imports, gather_functions
 from onnxlink.passes.training import drop_training_info
 from onnxlink.storage.encoding import unknown_fields
 from onnxlink.storage.skeleton import Skeleton

@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping, Sequence
 from onnx import TensorProto
 
 from onnxlink._report import Report
-from onnxlink.analysis.equality import are_equal
+from onnxlink.analysis.equal_tensors import are_equal
 from onnxlink.graph.edit import remove_initializers
-from onnxlink.linking.wires import WiredPart
+from onnxlink.linking.parts import WiredPart
 from onnxlink.storage.skeleton import Skeleton
 
 Reader = tuple[WiredPart, str]  # a part, and one of its inputs

@@ -10,7 +10,7 @@ from onnx import TypeProto
 from onnxlink._report import Rename, Report
 from onnxlink.graph import types
 from onnxlink.graph.names import Names
-from onnxlink.linking.wires import WiredPart
+from onnxlink.linking.parts import WiredPart
 
 
 class Dimensions:

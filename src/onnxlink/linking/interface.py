@@ -20,8 +20,8 @@ from onnxlink.graph.names import Names
 from onnxlink.graph.walk import by_name
 from onnxlink.linking.defaults import Defaults, Reader
 from onnxlink.linking.dimensions import Dimensions
-from onnxlink.linking.sizes import WireSizes
-from onnxlink.linking.wires import End, Feed, WiredPart
+from onnxlink.linking.parts import End, Feed, WiredPart
+from onnxlink.linking.wire_sizes import WireSizes
 
 # How the parts run: all of them (natively or as in onnx.compose), one of two, or one many times.
 Manner = Literal["link", "compose", "switch", "loop"]

@@ -16,7 +16,7 @@ from onnxlink.graph.walk import by_name, declarations
 from onnxlink.linking.assembly import Assembly, joined_doc_strings
 from onnxlink.linking.interface import Interface, Manner, add_descriptions
 from onnxlink.linking.naming import KeptNaming, Naming
-from onnxlink.linking.wires import End, Feed, WiredPart, followed_back
+from onnxlink.linking.parts import End, Feed, WiredPart, followed_back
 from onnxlink.storage.skeleton import Skeleton
 
 

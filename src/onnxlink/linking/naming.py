@@ -7,10 +7,10 @@ from itertools import chain
 
 from onnx import NodeProto
 
-from onnxlink.fast import Census, nodes_mentioning
+from onnxlink.fast import NameScan, nodes_mentioning
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import each_local, rename
-from onnxlink.linking.wires import WiredPart
+from onnxlink.linking.parts import WiredPart
 
 
 class Naming:
@@ -21,13 +21,13 @@ class Naming:
 
     def apply(self, part: WiredPart, bound: Mapping[str, str]) -> dict[str, str]:
         """Rename in place. `bound` has the names that are settled. Returns all the new names."""
-        census = Census(part.graph)
-        names = dict.fromkeys(filter(None, census.value_names() + census.read_names()))
+        scan = NameScan(part.graph)
+        names = dict.fromkeys(filter(None, scan.value_names() + scan.read_names()))
         # A subgraph may define a bound name again, and that value needs a name of its own.
         own = {
             name: self.values.fresh(f"{part.name}/{name}")
             for name in names
-            if name not in bound or census.has_subgraphs
+            if name not in bound or scan.has_subgraphs
         }
 
         def node_name(node: NodeProto) -> str:
@@ -42,11 +42,11 @@ class KeptNaming(Naming):
     """Names stay as they are, as in onnx.compose, unless they clash."""
 
     def __init__(self, interface: Collection[str], parts: Sequence[WiredPart]) -> None:
-        censuses = {part.name: Census(part.graph) for part in parts}
-        self._top = {name: set(c.top_value_names()) for name, c in censuses.items()}
-        nested = {name: c for name, c in censuses.items() if c.has_subgraphs}
-        self._nested = {name: set(census.value_names()) for name, census in nested.items()}
-        self._node_names = {name: census.node_names() for name, census in censuses.items()}
+        scans = {part.name: NameScan(part.graph) for part in parts}
+        self._top = {name: set(c.top_value_names()) for name, c in scans.items()}
+        nested = {name: c for name, c in scans.items() if c.has_subgraphs}
+        self._nested = {name: set(scan.value_names()) for name, scan in nested.items()}
+        self._node_names = {name: scan.node_names() for name, scan in scans.items()}
         self._claimed = set(interface)
         self._any_top = self._claimed.union(*self._top.values())
         self._nodes_seen: set[str] = set()

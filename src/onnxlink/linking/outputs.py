@@ -8,7 +8,7 @@ from collections.abc import Callable
 from onnxlink._errors import LinkError
 from onnxlink._report import Rename, Report
 from onnxlink.graph.names import Names
-from onnxlink.linking.wires import Feed
+from onnxlink.linking.parts import Feed
 
 
 def final_names(

@@ -9,7 +9,7 @@ from onnxlink._report import Report
 from onnxlink._text import counted
 from onnxlink.graph import edit
 from onnxlink.graph.index import Index
-from onnxlink.linking.wires import End, WiredPart
+from onnxlink.linking.parts import End, WiredPart
 from onnxlink.passes.uncalled import remove_uncalled, uncalled
 
 

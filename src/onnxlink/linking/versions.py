@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from onnxlink._errors import LinkError
 from onnxlink._report import Report
-from onnxlink.analysis import schemas
+from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.imports import ANY_DEFAULT_OPSET, Versions, versions_of
-from onnxlink.linking.wires import WiredPart
+from onnxlink.linking.parts import WiredPart
 from onnxlink.opsets import steps
 from onnxlink.opsets.gaps import NEWEST_LOADED, new_gap
 from onnxlink.opsets.refusal import ConversionError, opset_name

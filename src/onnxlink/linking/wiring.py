@@ -20,7 +20,7 @@ from onnxlink.graph.names import Names
 from onnxlink.graph.walk import by_name, defined_names, initializer_names
 from onnxlink.linking.advice import how_to_mend
 from onnxlink.linking.outputs import final_names
-from onnxlink.linking.wires import (
+from onnxlink.linking.parts import (
     End,
     Feed,
     Proposal,

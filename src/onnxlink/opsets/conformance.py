@@ -8,11 +8,10 @@ from functools import cache
 from onnx import NodeProto, helper
 from onnx.defs import OpSchema
 
-from onnxlink.analysis import schemas
 from onnxlink.analysis.facts import Facts
 from onnxlink.analysis.ties import parameters_of
-from onnxlink.graph import types
-from onnxlink.opsets.rewrite import require
+from onnxlink.graph import schemas, types
+from onnxlink.rewrite.builder import require
 
 Parameter = OpSchema.FormalParameter
 

@@ -10,9 +10,9 @@ from itertools import compress, count
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from onnxlink._errors import Inexact
-from onnxlink.analysis import schemas
 from onnxlink.analysis.facts import Facts
 from onnxlink.analysis.surroundings import Surroundings
+from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, function_id
 from onnxlink.graph.imports import (
     ANY_DEFAULT_OPSET,
@@ -27,15 +27,15 @@ from onnxlink.graph.index import spliced
 from onnxlink.graph.walk import root_graphs, subgraphs
 from onnxlink.opsets.conformance import conformance_to
 from onnxlink.opsets.expander import Expander
-from onnxlink.opsets.place import Place
 from onnxlink.opsets.refusal import ConversionError, opset_name
-from onnxlink.opsets.rewrite import Rewrite, apply, require
 from onnxlink.opsets.route import Route, route
-from onnxlink.opsets.traversal import Traversal
+from onnxlink.rewrite.builder import Rewrite, apply, require
+from onnxlink.rewrite.place import Place
+from onnxlink.rewrite.sweep import Sweep
 from onnxlink.storage.skeleton import Skeleton
 
 
-class Converter(Traversal):
+class Converter(Sweep):
     """Rewrites each node for the targets. One with no form there becomes its schema's body."""
 
     def __init__(

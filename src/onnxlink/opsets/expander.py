@@ -23,9 +23,9 @@ from onnxlink.graph.walk import free_names, subgraphs
 from onnxlink.opsets.bodies.common import BODY_OPSET
 from onnxlink.opsets.bodies.own import own_body
 from onnxlink.opsets.bodies.schema import is_typed, schema_body, with_all_attributes
-from onnxlink.opsets.place import Place
 from onnxlink.opsets.refusal import ConversionError
-from onnxlink.opsets.rewrite import Rewrite, Rule, apply, require
+from onnxlink.rewrite.builder import Rewrite, Rule, apply, require
+from onnxlink.rewrite.place import Place
 
 # No schema body has a name that starts so, which keeps the caller's names apart from the body's.
 # Some schemas parse the names that they are given, so these must be identifiers.

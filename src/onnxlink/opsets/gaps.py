@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from onnx import NodeProto, TensorProto
 
-from onnxlink.analysis import schemas
 from onnxlink.analysis.facts import Context, Facts
-from onnxlink.fast import Census
+from onnxlink.fast import NameScan
+from onnxlink.graph import schemas
 from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.graph.walk import owners, subgraphs
 from onnxlink.storage.skeleton import Skeleton
@@ -42,7 +42,7 @@ def _reason(skeleton: Skeleton, source: int, target: int) -> str | None:
         return None
     if source <= NEWEST_LOADED < target:
         return f"onnxruntime loads no opset above {NEWEST_LOADED}"
-    used = {name for owner in owners(skeleton.proto) for name in Census(owner).op_types()}
+    used = {name for owner in owners(skeleton.proto) for name in NameScan(owner).op_types()}
     for version, op_types in NO_KERNEL.items():
         for op_type in sorted(used.intersection(op_types)) if source < version else ():
             schema = schemas.schema_at("", op_type, target)
@@ -57,7 +57,7 @@ def _reason(skeleton: Skeleton, source: int, target: int) -> str | None:
 def _moves_int8(skeleton: Skeleton) -> bool:
     # The types in a function differ from call to call, so any of them counts.
     functions = skeleton.proto.functions
-    if any(_DEQUANTIZE in Census(function).op_types() for function in functions):
+    if any(_DEQUANTIZE in NameScan(function).op_types() for function in functions):
         return True
     pending = [Context.of(skeleton).main_facts()]
     while pending:

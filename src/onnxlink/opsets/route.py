@@ -10,13 +10,13 @@ from onnx.defs import OpSchema
 
 from onnxlink._errors import Inexact
 from onnxlink._text import brief
-from onnxlink.analysis import schemas
+from onnxlink.graph import schemas
+from onnxlink.graph.attributes import value_of
 from onnxlink.opsets import steps
-from onnxlink.opsets.attributes import value_of
 from onnxlink.opsets.bodies.dropped import SUCCESSORS
 from onnxlink.opsets.conformance import Conformance, narrowed_types
 from onnxlink.opsets.refusal import opset_name
-from onnxlink.opsets.rewrite import Rewrite, Rule, require
+from onnxlink.rewrite.builder import Rewrite, Rule, require
 
 # onnxruntime defines these in the default domain, the same at every opset.
 _RUNTIME_OPERATORS = ("LayerNormalization", "SimplifiedLayerNormalization")

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxlink.opsets.rewrite import Rule
 from onnxlink.opsets.rules import (
     arithmetic,
     attention,
@@ -33,6 +32,7 @@ from onnxlink.opsets.rules.common import (
     renamed_to,
     without,
 )
+from onnxlink.rewrite.builder import Rule
 
 ML = "ai.onnx.ml"
 

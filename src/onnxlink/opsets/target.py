@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from onnxlink._errors import LinkError, is_whole_number
-from onnxlink.analysis import schemas
+from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.imports import Versions, canonical, versions_of
 from onnxlink.graph.walk import node_count

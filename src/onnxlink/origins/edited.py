@@ -17,12 +17,12 @@ from onnxlink.graph.imports import (
 )
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
-from onnxlink.linking.inserting import ports
-from onnxlink.linking.wires import WiredPart
+from onnxlink.linking.parts import WiredPart
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
 from onnxlink.origins.single import Transformed
-from onnxlink.passes.editing.binding import Weights
-from onnxlink.passes.editing.stale import withdraw_downstream
+from onnxlink.passes.edit.bind import Weights
+from onnxlink.passes.edit.insert import ports
+from onnxlink.passes.edit.stale import withdraw_downstream
 from onnxlink.showing.diagram import Diagram
 from onnxlink.storage.skeleton import Skeleton
 

@@ -12,7 +12,7 @@ from onnx import TypeProto, helper
 from onnxlink._text import counted, readable_size
 from onnxlink.graph import types
 from onnxlink.graph.walk import by_name
-from onnxlink.linking.loop_plan import LoopPlan
+from onnxlink.linking.control.loop_plan import LoopPlan
 from onnxlink.origins.artifact import Artifact, CannotRun, Endless, Origin, Runner, Values
 from onnxlink.origins.values import empty_value, size_in_bytes, with_defaults
 from onnxlink.showing.diagram import Diagram, typed

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from onnxlink.graph.walk import by_name
-from onnxlink.linking.wires import WiredPart
+from onnxlink.linking.parts import WiredPart
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
 from onnxlink.origins.values import empty_value, readers_among
 from onnxlink.showing.diagram import Diagram, Neighbour

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto, helper
 
-from onnxlink.linking.wires import Feed, WiredPart
+from onnxlink.linking.parts import Feed, WiredPart
 from onnxlink.origins.artifact import Artifact, Runner, Values
 
 

@@ -11,7 +11,7 @@ from onnx import TypeProto
 
 from onnxlink.graph import types
 from onnxlink.graph.walk import by_name
-from onnxlink.linking.wires import End, Feed, WiredPart
+from onnxlink.linking.parts import End, Feed, WiredPart
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
 from onnxlink.origins.values import cast, readers_among
 from onnxlink.showing.diagram import Diagram, Neighbour, typed

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from onnx import GraphProto, TensorProto
 
 from onnxlink._report import Report
-from onnxlink.analysis.equality import equal_groups
+from onnxlink.analysis.equal_tensors import equal_groups
 from onnxlink.graph.edit import copy_of, remove_initializers, remove_where
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename

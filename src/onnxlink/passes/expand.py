@@ -11,14 +11,14 @@ from onnx.defs import OpSchema
 
 from onnxlink._errors import Inexact, InvalidModelError, LinkError
 from onnxlink._report import Report
-from onnxlink.analysis import schemas
+from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id
 from onnxlink.graph.imports import Versions
 from onnxlink.opsets.bodies.schema import declines_references, is_typed
 from onnxlink.opsets.converter import Converter
-from onnxlink.opsets.place import Place
-from onnxlink.opsets.rewrite import require
 from onnxlink.passes.convert import run_converter
+from onnxlink.rewrite.builder import require
+from onnxlink.rewrite.place import Place
 from onnxlink.storage.skeleton import Skeleton
 
 

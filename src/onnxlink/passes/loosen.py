@@ -15,7 +15,7 @@ from onnxlink._report import Report
 from onnxlink._text import counted
 from onnxlink.analysis.facts import Context
 from onnxlink.analysis.inference import TRIAL_SIZE
-from onnxlink.fast import Census, NodeTable, declared_sizes
+from onnxlink.fast import NameScan, NodeTable, declared_sizes
 from onnxlink.graph import types
 from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.types import Shape, Size
@@ -53,7 +53,7 @@ def loosen(skeleton: Skeleton, shape_readers_before: int | None = None) -> Repor
     """
     graph, context = skeleton.proto.graph, Context.of(skeleton)
     table = context.calls.root_tables[0]
-    read = Census(graph).read_names() if table.has_subgraphs else table.names("input")
+    read = NameScan(graph).read_names() if table.has_subgraphs else table.names("input")
     outputs = by_name(graph.output).keys() & read
     if not (graph.value_info or table.has_subgraphs or outputs):
         return Report()

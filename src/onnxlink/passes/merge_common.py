@@ -6,7 +6,7 @@ from onnx import NodeProto, helper
 
 from onnxlink._report import Report
 from onnxlink._text import counted
-from onnxlink.analysis.repeats import repeated_nodes
+from onnxlink.analysis.equal_nodes import repeated_nodes
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import defined_names, graphs_inside
 from onnxlink.storage.skeleton import Skeleton

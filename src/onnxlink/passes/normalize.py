@@ -8,8 +8,8 @@ from onnx import FunctionProto, GraphProto, ModelProto
 
 from onnxlink._errors import InvalidModelError
 from onnxlink._report import Report
-from onnxlink.analysis import schemas
 from onnxlink.fast import NodeTable, declared_sizes, is_surely_sorted, may_use
+from onnxlink.graph import schemas
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.imports import (
     DEFAULT_DOMAIN_ALIAS,

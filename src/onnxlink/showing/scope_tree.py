@@ -7,7 +7,7 @@ from typing import Any
 from onnxlink._text import counted, readable_size
 from onnxlink.analysis.regions import Regions
 from onnxlink.analysis.scopes import Scope, Scopes, scope_advice
-from onnxlink.analysis.weighing import Scale
+from onnxlink.analysis.weight_bytes import Scale
 from onnxlink.showing.table import table
 
 Row = dict[str, Any]

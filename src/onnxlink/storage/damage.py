@@ -16,9 +16,9 @@ from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto, TensorProto
 
 from onnxlink._errors import InvalidModelError, warn
-from onnxlink.storage.diagnose import TOO_DEEP
 from onnxlink.storage.encoding import MAX_NESTING
 from onnxlink.storage.weights import held_size, require_fit
+from onnxlink.storage.wrong_files import TOO_DEEP
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _ELEMENT_FIELDS = ("elem_type", "key_type", "data_type")

@@ -10,7 +10,7 @@ from onnx import ModelProto, TensorProto
 
 from onnxlink._errors import LinkError, about
 from onnxlink.graph.walk import tensors
-from onnxlink.storage import damage, diagnose, text, tokens
+from onnxlink.storage import damage, text, tokens, wrong_files
 from onnxlink.storage.encoding import BYTE_FIELDS, replace_payloads
 from onnxlink.storage.files import SourceFile, find_data_file
 from onnxlink.storage.skeleton import Skeleton
@@ -90,7 +90,7 @@ def _parse(file: SourceFile, stream: FileIO) -> tuple[ModelProto, bytes | None]:
     window = _Window(file, stream)
     head = window.read(0, min(file.size, 64))
     if format_ := text.text_format(file.path):
-        if known := diagnose.other_format(head):
+        if known := wrong_files.other_format(head):
             raise LinkError(known)
         proto, encoded = text.parse(window.read(0, file.size), format_), None
     else:
@@ -108,12 +108,12 @@ def _parse(file: SourceFile, stream: FileIO) -> tuple[ModelProto, bytes | None]:
             encoded = b"".join(chunks)
             proto = ModelProto.FromString(encoded)
         except DecodeError as error:
-            raise LinkError(diagnose.explain(error, head)) from None
+            raise LinkError(wrong_files.explain(error, head)) from None
         except UnicodeDecodeError as error:  # only protobuf's pure Python parser looks
             raise damage.not_utf8("the text", error.object) from None
     if not proto.HasField("graph"):
         problem = "it has no graph, so it is truncated or not an ONNX model."
-        raise LinkError(diagnose.other_format(head) or problem)
+        raise LinkError(wrong_files.other_format(head) or problem)
     if proto.ir_version >= 3 and not proto.opset_import:
         raise LinkError("it imports no opset, so it is truncated or not a whole ONNX model.")
     return proto, encoded
@@ -198,8 +198,8 @@ class _Loader:
         if not size:  # as in onnx and onnxruntime, a length of zero is no length
             size = raw_size(tensor)
             size = max(file.size - offset, 0) if size is None else size
-        if file.size < LARGE and file.read(0, file.size).startswith(diagnose.LFS_POINTER):
-            raise LinkError(f"its data file {location!r} is {diagnose.LFS_ADVICE}")
+        if file.size < LARGE and file.read(0, file.size).startswith(wrong_files.LFS_POINTER):
+            raise LinkError(f"its data file {location!r} is {wrong_files.LFS_ADVICE}")
         if offset + size > file.size:
             raise LinkError(
                 f"its data file {location!r} is too short: it has {file.size:,} bytes, and the "

@@ -15,7 +15,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 from onnxlink._errors import InvalidModelError
 from onnxlink.graph.types import element_name
 from onnxlink.graph.walk import node_tensors, tensors
-from onnxlink.storage import damage, diagnose
+from onnxlink.storage import damage, wrong_files
 from onnxlink.storage.encoding import TENSOR_HOLDERS, copy_without
 from onnxlink.storage.files import SourceFile
 from onnxlink.storage.weights import (
@@ -61,7 +61,7 @@ class Skeleton:
             else:
                 skeleton._copy_structure(source, target)
         except RecursionError:
-            raise InvalidModelError(diagnose.TOO_DEEP) from None
+            raise InvalidModelError(wrong_files.TOO_DEEP) from None
         damage.admit(skeleton.proto)
         return skeleton
 

@@ -9,16 +9,16 @@ from dataclasses import replace
 from onnxlink._text import counted
 from onnxlink.graph.index import Index
 from onnxlink.origins.artifact import Artifact, CannotRun, Endless, Origin, Values
-from onnxlink.verifying.compare import Difference
+from onnxlink.verifying.distance import Difference
 from onnxlink.verifying.evidence import has_nan
 from onnxlink.verifying.findings import Findings, Mismatch
 from onnxlink.verifying.judging import Judge
+from onnxlink.verifying.model_pair import ModelPair
 from onnxlink.verifying.replayer import Replay
 from onnxlink.verifying.request import Request
 from onnxlink.verifying.runtime import CannotLoad, Runtime
 from onnxlink.verifying.traits import COARSE, Trait, quantizes
 from onnxlink.verifying.trials import Trial, Trials
-from onnxlink.verifying.twins import Twins
 
 _OTHER_INPUTS = "Other inputs may help: --inputs or --dim (inputs=, dims=)."
 _SLOWER = 20  # how much longer than its sources a result may take before it counts as endless
@@ -34,11 +34,11 @@ class Comparison:
         runtime: Runtime,
         request: Request,
         traits: Callable[[str], Trait],
-        twins: Twins | None = None,
+        models: ModelPair | None = None,
     ) -> None:
-        """`traits` are by the model's names. With `twins`, its inner values have counterparts."""
+        """`traits` are by the model's names. With `models`, its inner values have counterparts."""
         self._model, self._label, self._runtime, self._request = model, label, runtime, request
-        self._traits_of, self._twins = traits, twins
+        self._traits_of, self._models = traits, models
         self._trials = Trials(model, origin, runtime, request)
         self.replayer = self._trials.replayer
         self._findings = Findings()
@@ -50,8 +50,8 @@ class Comparison:
         findings.draws, findings.coverage = len(trials.done), trials.coverage
         self._runtime.extra_seconds = _SLOWER * trials.longest_seconds
         names = {name for trial in trials.done for name in trial.replay.values}
-        if self._twins is not None and trials.done:
-            names.update(self._twins.scores.values())
+        if self._models is not None and trials.done:
+            names.update(self._models.scores.values())
         self._traits = {name: self._traits_of(name) for name in names}
         self._judge = Judge(self._request.tolerance, self._traits, self._replayed_values)
         for step in (self._compare_outputs, self._compare_wires, self._compare_optimized):
@@ -99,14 +99,14 @@ class Comparison:
     def _needs_quantized_margin(self, name: str, got: Values, trial: Trial) -> bool:
         tolerance = self._request.tolerance
         is_loose = Trait.QUANTIZED in self._traits[name] and tolerance.is_default
-        if self._twins is None or not is_loose or trial.is_hard:
+        if self._models is None or not is_loose or trial.is_hard:
             return False
         return bool(tolerance.compare(got[name], trial.replay.values[name]).problem)
 
     def _require_rounding(self, trial: Trial, name: str) -> None:
         """Quantized outputs get a wide margin, but only for what starts as one step's rounding."""
-        assert self._twins is not None
-        start = self._twins.locate([name], trial, self._runtime, self._request.tolerance)
+        assert self._models is not None
+        start = self._models.locate([name], trial, self._runtime, self._request.tolerance)
         if start is None or not start.is_cause:
             return
         if not quantizes(start.node) or start.difference.largest > 1:
@@ -121,7 +121,7 @@ class Comparison:
         mismatch, defined = findings.mismatch, Index(self._model.graph).defined
         if mismatch is None and self._request.tolerance.atol is not None:
             return  # it is in the units of the outputs
-        if mismatch is not None and (mismatch.refusal or self._twins is not None):
+        if mismatch is not None and (mismatch.refusal or self._models is not None):
             return
         for trial in self._trials.done if mismatch is None else [mismatch.trial]:
             replay = trial.replay
@@ -204,10 +204,10 @@ class Comparison:
         return replay.values
 
     def _add_scores(self, replay: Replay, drawn: Values) -> None:
-        if (twins := self._twins) is not None and twins.scores:
-            feeds = twins.feeds_of_a(drawn)
-            values = self._runtime.run(twins.a, twins.a.name, feeds, list(twins.scores))
-            for own, other in twins.scores.items():
+        if (models := self._models) is not None and models.scores:
+            feeds = models.feeds_of_a(drawn)
+            values = self._runtime.run(models.a, models.a.name, feeds, list(models.scores))
+            for own, other in models.scores.items():
                 replay.values.setdefault(other, values[own])
                 replay.places.setdefault(other, f"the value {own!r}")
 

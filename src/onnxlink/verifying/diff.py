@@ -12,17 +12,17 @@ from onnxlink._text import printable
 from onnxlink.graph.walk import by_name, subgraphs
 from onnxlink.origins.artifact import Artifact
 from onnxlink.verifying import changes
-from onnxlink.verifying.compared import Compared
 from onnxlink.verifying.comparison import Comparison
+from onnxlink.verifying.diff_origin import Compared
 from onnxlink.verifying.digests import Digests
 from onnxlink.verifying.findings import Findings, Mismatch
 from onnxlink.verifying.flat import flat
 from onnxlink.verifying.locating import Location
+from onnxlink.verifying.model_pair import ModelPair
 from onnxlink.verifying.request import Request
 from onnxlink.verifying.runtime import CannotLoad, Runtime
 from onnxlink.verifying.tracing import controls_of
 from onnxlink.verifying.traits import FLOAT_TYPES, NONE, Trait, traits_in
-from onnxlink.verifying.twins import Twins
 
 _DEEPEST_OPENING = 4  # calls and branches that are looked into
 _MOST_LINES = {"interface": 3, "output": 5, "tried": 3}
@@ -64,16 +64,16 @@ class Diff:
 def compare_models(a: Artifact, b: Artifact, request: Request) -> tuple[Diff, list[str]]:
     """The outcome, and warnings about it."""
     interfaces = changes.Interfaces.of(a, b)
-    twins = Twins(a, b, interfaces.renamed)
-    origin = Compared.of(twins)
+    models = ModelPair(a, b, interfaces.renamed)
+    origin = Compared.of(models)
     request = request.fitted_to(origin.narrowed)
     with closing(Runtime(request.libraries)) as runtime:
-        findings = _compare(twins, origin, runtime, request)
-        first, where = _first(findings.mismatch, twins, runtime, request)
+        findings = _compare(models, origin, runtime, request)
+        first, where = _first(findings.mismatch, models, runtime, request)
     if findings.mismatch is None:
-        findings.reasons += _unreached_differences(twins, findings)
+        findings.reasons += _unreached_differences(models, findings)
     reason, verdict = _verdict(findings, interfaces)
-    figures = _figures(twins, findings)
+    figures = _figures(models, findings)
     sections = {
         "interface": interfaces.differences,
         "opsets": list(changes.opset_changes(a, b)),
@@ -98,41 +98,41 @@ def _verdict(findings: Findings, interfaces: changes.Interfaces) -> tuple[str | 
     return None, "the interfaces differ" if interfaces.differences else "the models match"
 
 
-def _compare(twins: Twins, origin: Compared, runtime: Runtime, request: Request) -> Findings:
-    a, b = twins.a, twins.b
+def _compare(models: ModelPair, origin: Compared, runtime: Runtime, request: Request) -> Findings:
+    a, b = models.a, models.b
     try:
         for label, model in (("A", a), ("B", b)):
             runtime.load(model, label)
     except CannotLoad as error:
         return Findings(reasons=[str(error)], advice=error.advice)
-    outputs = {twins.renamed.get(value.name, value.name) for value in a.graph.output}
+    outputs = {models.renamed.get(value.name, value.name) for value in a.graph.output}
     if outputs.isdisjoint(by_name(b.graph.output)):
         return Findings(reasons=["the models have no output in common"])
     own, other = traits_in(a), traits_in(b)
 
     def traits(name: str) -> Trait:
         """A narrow float in either model rounds. Quantizing one model is a difference."""
-        first, second = own.get(twins.name_in_a(name), NONE), other.get(name, NONE)
+        first, second = own.get(models.name_in_a(name), NONE), other.get(name, NONE)
         return first & (second | Trait.RANDOM) | (first | second) & (FLOAT_TYPES | Trait.PACKED)
 
-    return Comparison(b, "B", origin, runtime, request, traits, twins).run()
+    return Comparison(b, "B", origin, runtime, request, traits, models).run()
 
 
 def _first(
-    mismatch: Mismatch | None, twins: Twins, runtime: Runtime, request: Request
+    mismatch: Mismatch | None, models: ModelPair, runtime: Runtime, request: Request
 ) -> tuple[str | None, list[str]]:
     """The name of the first value that differs, and lines about it."""
     if mismatch is None:
         return None, []
     if mismatch.refusal is not None:
-        return twins.stopped_at(mismatch.refusal), []
+        return models.stopped_at(mismatch.refusal), []
     name, problem = next(iter(mismatch.problems.items()))
     search = mismatch.problems, mismatch.trial, runtime, request.tolerance
     if mismatch.is_optimized:
         problem += ", but only with onnxruntime's default optimizations"
-    elif location := twins.locate(*search):
+    elif location := models.locate(*search):
         inner: Location | None = location
-        deepest, opened = location, twins
+        deepest, opened = location, models
         for _ in range(_DEEPEST_OPENING):
             if inner is None or (further := opened.opened(inner, mismatch.trial, runtime)) is None:
                 break
@@ -140,17 +140,17 @@ def _first(
             deepest = inner or deepest
         inside = [] if deepest is location else [f"inside it, {deepest}"]
         return location.value, [str(location), *inside]
-    name = twins.name_in_a(name)
+    name = models.name_in_a(name)
     return name, [f"{name!r}: {problem}"]
 
 
-def _unreached_differences(twins: Twins, findings: Findings) -> Iterator[str]:
+def _unreached_differences(models: ModelPair, findings: Findings) -> Iterator[str]:
     """The branches and loops that the runs have not shown, where the two are not written alike."""
     forks = [fork for fork in findings.coverage.forks.values() if not fork.is_linked]
     if not any(fork.gap for fork in forks):
         return
     both = []
-    for model in (twins.a, twins.b):
+    for model in (models.a, models.b):
         digests = Digests(flat(model))
         weights = digests.of_constants(flat(model).proto.graph)
         both.append(
@@ -168,7 +168,7 @@ def _unreached_differences(twins: Twins, findings: Findings) -> Iterator[str]:
                 yield f"{fork.gap}, and B is not the same there"
 
 
-def _figures(twins: Twins, findings: Findings) -> dict[str, dict[str, Any]]:
+def _figures(models: ModelPair, findings: Findings) -> dict[str, dict[str, Any]]:
     """By output, the worst first."""
     found = sorted(
         findings.differences.items(),
@@ -177,7 +177,7 @@ def _figures(twins: Twins, findings: Findings) -> dict[str, dict[str, Any]]:
     figures = {}
     for name, each in found:
         gap = f"it is {findings.gaps[name]}" if name in findings.gaps else None
-        figures[twins.name_in_a(name)] = {
+        figures[models.name_in_a(name)] = {
             "matches": not (each.problem or gap),
             "largest": each.largest if math.isfinite(each.largest) else None,
             "scale": each.scale,

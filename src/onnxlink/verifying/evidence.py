@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxlink.origins.artifact import Values
 from onnxlink.verifying.arrays import is_float
-from onnxlink.verifying.compare import Tolerance
+from onnxlink.verifying.distance import Tolerance
 
 
 class Evidence:

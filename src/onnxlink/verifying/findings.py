@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from onnxlink._errors import listing
 from onnxlink._text import counted
-from onnxlink.verifying.compare import Difference
 from onnxlink.verifying.coverage import Coverage
+from onnxlink.verifying.distance import Difference
 from onnxlink.verifying.trials import Trial
 
 _MOST_SITES_SHOWN = 4

@@ -15,8 +15,8 @@ from onnxlink._text import readable_size
 from onnxlink.graph import types
 from onnxlink.origins.artifact import CannotRun, Values
 from onnxlink.verifying.arrays import dtype_of, is_float
+from onnxlink.verifying.free_dimensions import SizePicker, Sizing
 from onnxlink.verifying.roles import Role
-from onnxlink.verifying.sizes import SizePicker, Sizing
 
 MOST_CAUTION = 3
 _MOST_ELEMENTS = 2**26  # of all the made-up inputs together

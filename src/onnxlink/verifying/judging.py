@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxlink.origins.artifact import CannotRun, Values
 from onnxlink.verifying.arrays import is_float
-from onnxlink.verifying.compare import Difference, Tolerance, unlike
+from onnxlink.verifying.distance import Difference, Tolerance, unlike
 from onnxlink.verifying.traits import Trait, precision_of
 from onnxlink.verifying.trials import Trial
 

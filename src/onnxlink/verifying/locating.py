@@ -10,7 +10,7 @@ from onnx import NodeProto
 
 from onnxlink.graph.walk import describe_node
 from onnxlink.origins.artifact import Artifact, CannotRun, Values
-from onnxlink.verifying.compare import SINGLE, Difference, Precision, Tolerance, are_identical
+from onnxlink.verifying.distance import SINGLE, Difference, Precision, Tolerance, are_identical
 from onnxlink.verifying.measuring import measured
 from onnxlink.verifying.pairing import Pairing
 from onnxlink.verifying.runtime import Runtime

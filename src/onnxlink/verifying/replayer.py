@@ -17,11 +17,11 @@ from onnxlink.origins.artifact import Artifact, CannotRun, Origin, Runner, Value
 from onnxlink.origins.single import Given
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.verifying import arrays
-from onnxlink.verifying.compare import Tolerance
 from onnxlink.verifying.coverage import Coverage, Fork
+from onnxlink.verifying.distance import Tolerance
+from onnxlink.verifying.free_dimensions import Sizing
 from onnxlink.verifying.inputs import Generator, Style
 from onnxlink.verifying.runtime import Runtime
-from onnxlink.verifying.sizes import Sizing
 from onnxlink.verifying.tracing import Tracer
 
 # The opset and IR version from which Cast has a type.

@@ -17,7 +17,7 @@ from onnxlink.graph import formulas, types
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.origins.artifact import Artifact, CannotRun, Values
 from onnxlink.verifying import arrays
-from onnxlink.verifying.compare import Tolerance
+from onnxlink.verifying.distance import Tolerance
 
 Libraries = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

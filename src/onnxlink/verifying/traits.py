@@ -12,12 +12,12 @@ from weakref import WeakKeyDictionary
 from onnx import GraphProto, NodeProto, TensorProto
 
 from onnxlink.analysis.facts import Context, Facts
-from onnxlink.analysis.schemas import RANDOM_OPERATORS
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
+from onnxlink.graph.schemas import RANDOM_OPERATORS
 from onnxlink.graph.walk import all_nodes, reads, subgraphs, tensors
 from onnxlink.origins.artifact import Artifact
-from onnxlink.verifying import compare
+from onnxlink.verifying import distance
 from onnxlink.verifying.flat import flat
 
 
@@ -38,11 +38,11 @@ FLOAT_TYPES = Trait.DOUBLE | Trait.SINGLE | Trait.HALF | Trait.BFLOAT | Trait.BY
 COARSE = Trait.HALF | Trait.BFLOAT | Trait.BYTE | Trait.QUANTIZED | Trait.PACKED
 
 _COARSEST_FIRST = {
-    Trait.BYTE: compare.BYTE,
-    Trait.BFLOAT: compare.BFLOAT,
-    Trait.QUANTIZED: compare.QUANTIZED,
-    Trait.HALF: compare.HALF,
-    Trait.SINGLE: compare.SINGLE,
+    Trait.BYTE: distance.BYTE,
+    Trait.BFLOAT: distance.BFLOAT,
+    Trait.QUANTIZED: distance.QUANTIZED,
+    Trait.HALF: distance.HALF,
+    Trait.SINGLE: distance.SINGLE,
 }
 _BY_NAME = {
     "double": Trait.DOUBLE,
@@ -57,9 +57,9 @@ _known: WeakKeyDictionary[Artifact, dict[frozenset[str] | None, Mapping[str, Tra
 )
 
 
-def precision_of(traits: Trait) -> compare.Precision:
+def precision_of(traits: Trait) -> distance.Precision:
     found = (precision for trait, precision in _COARSEST_FIRST.items() if trait in traits)
-    return next(found, compare.DOUBLE if Trait.DOUBLE in traits else compare.SINGLE)
+    return next(found, distance.DOUBLE if Trait.DOUBLE in traits else distance.SINGLE)
 
 
 def quantizes(node: NodeProto) -> bool:

@@ -12,8 +12,10 @@ from onnxlink.graph.imports import feedable_inputs
 from onnxlink.origins.artifact import Artifact, CannotRun, Endless, Origin, Values
 from onnxlink.origins.values import size_in_bytes
 from onnxlink.storage.weights import is_external
+from onnxlink.verifying.branch_flags import Case, cases_for
 from onnxlink.verifying.coverage import Coverage
 from onnxlink.verifying.evidence import Evidence
+from onnxlink.verifying.free_dimensions import SIZINGS, Sizing
 from onnxlink.verifying.inputs import (
     FURTHER_STYLES,
     MOST_CAUTION,
@@ -27,8 +29,6 @@ from onnxlink.verifying.replayer import Replay, Replayer
 from onnxlink.verifying.request import Request
 from onnxlink.verifying.roles import usage_of
 from onnxlink.verifying.runtime import CannotLoad, Runtime
-from onnxlink.verifying.settings import Case, cases_for
-from onnxlink.verifying.sizes import SIZINGS, Sizing
 from onnxlink.verifying.traits import NONE, Trait, traits_in
 
 _FULLY_DRAWN_CASES = 4  # the later ones get three draws each

@@ -15,10 +15,10 @@ from onnxlink.origins.single import Transformed
 from onnxlink.verifying.comparison import Comparison
 from onnxlink.verifying.findings import Findings, Mismatch
 from onnxlink.verifying.flat import given_sources
+from onnxlink.verifying.model_pair import ModelPair
 from onnxlink.verifying.request import Request
 from onnxlink.verifying.runtime import CannotLoad, Runtime
 from onnxlink.verifying.traits import COARSE, NONE, Trait, joined, traits_in
-from onnxlink.verifying.twins import Twins
 
 _MOST_PROBLEMS = 3
 
@@ -81,15 +81,15 @@ def _compare(
     refusal = _refusal(model, label, runtime)
     if refusal is not None and runtime.is_too_old_for(model):
         return Findings(reasons=[str(refusal)], advice=refusal.advice), {}
-    twins = Twins(origin.source, model) if isinstance(origin, Transformed) else None
-    comparison = Comparison(model, label, origin, runtime, request, _traits(model), twins)
+    models = ModelPair(origin.source, model) if isinstance(origin, Transformed) else None
+    comparison = Comparison(model, label, origin, runtime, request, _traits(model), models)
     findings = comparison.run()
     if (mismatch := findings.mismatch) is not None:
         if mismatch.refusal is not None:
             raise VerificationError(
                 f"Verification failed: the sources run, but {mismatch.refusal}."
             )
-        place = _place(model, mismatch, comparison, twins, runtime, request)
+        place = _place(model, mismatch, comparison, models, runtime, request)
         raise VerificationError(
             f"Verification failed, first in {place}. In {label}, {_problems(mismatch)}."
         )
@@ -151,15 +151,15 @@ def _place(
     model: Artifact,
     mismatch: Mismatch,
     comparison: Comparison,
-    twins: Twins | None,
+    models: ModelPair | None,
     runtime: Runtime,
     request: Request,
 ) -> str:
     replay = mismatch.trial.replay
     if mismatch.is_optimized:
         return "onnxruntime's default optimizations, without which it matches"
-    if twins is not None:
-        location = twins.locate(mismatch.problems, mismatch.trial, runtime, request.tolerance)
+    if models is not None:
+        location = models.locate(mismatch.problems, mismatch.trial, runtime, request.tolerance)
         if location is not None:
             return f"{model.name!r}, at {location}"
     if wire := next((name for name in replay.places if name in mismatch.problems), None):

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from onnxlink.opsets.bodies.common import DType, narrowed, widened
-from onnxlink.opsets.rewrite import Rewrite, require
+from onnxlink.rewrite.builder import Rewrite, require
 
 _FIRST_OPSET_WITH_WHERE = 9
 _FIRST_OPSET_WITH_INTEGER_MAX = 12

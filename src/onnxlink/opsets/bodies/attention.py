@@ -11,7 +11,7 @@ from onnx import helper
 from onnxlink.opsets.bodies.activations import largest_float
 from onnxlink.opsets.bodies.common import DType, as_vector, cast, fixed_size, positions, size_of
 from onnxlink.opsets.bodies.heads import last_size, reshaped
-from onnxlink.opsets.rewrite import Rewrite, require
+from onnxlink.rewrite.builder import Rewrite, require
 
 QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS = range(7)
 _SWAP_HEADS_AND_SEQUENCE = [0, 2, 1, 3]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from onnxlink.opsets.rewrite import Rewrite
+from onnxlink.rewrite.builder import Rewrite
 
 BODY_OPSET = 18
 TO_THE_END = 2**63 - 1

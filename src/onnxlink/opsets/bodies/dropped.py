@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxlink.opsets.bodies.common import BODY_OPSET, TO_THE_END
-from onnxlink.opsets.rewrite import Rewrite, Rule
+from onnxlink.rewrite.builder import Rewrite, Rule
 
 
 def _factor(node: Rewrite, value: object) -> str:

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from onnxlink._errors import Inexact
 from onnxlink.opsets.bodies.common import DType, as_vector, cast, fixed_size, positions
-from onnxlink.opsets.rewrite import Rewrite
+from onnxlink.rewrite.builder import Rewrite
 
 _INT64, _UINT64, _DOUBLE = np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.float64)
 _WINDOW_TERMS = {

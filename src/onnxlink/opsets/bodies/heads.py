@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxlink.opsets.bodies.common import TO_THE_END, fixed_size
-from onnxlink.opsets.rewrite import Rewrite, require
+from onnxlink.rewrite.builder import Rewrite, require
 
 
 def last_size(node: Rewrite, index: int, times: int = 1, parts: int = 1) -> str:

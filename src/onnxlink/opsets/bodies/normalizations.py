@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from onnxlink.opsets.bodies.common import DType, cast, working_type
-from onnxlink.opsets.rewrite import Rewrite, require
+from onnxlink.rewrite.builder import Rewrite, require
 
 _DEFAULT_EPSILON = float(np.float32(1e-5))
 

@@ -16,7 +16,7 @@ from onnxlink.opsets.bodies import (
     normalizations,
     reductions,
 )
-from onnxlink.opsets.rewrite import Rewrite, Rule, require
+from onnxlink.rewrite.builder import Rewrite, Rule, require
 
 
 def _bernoulli(_: Rewrite) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxlink.opsets.bodies.common import narrowed, widened
-from onnxlink.opsets.rewrite import Rewrite
+from onnxlink.rewrite.builder import Rewrite
 
 
 def log_sum_exp(node: Rewrite) -> None:

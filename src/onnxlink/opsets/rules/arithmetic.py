@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from onnxlink.opsets.bodies.activations import clip
-from onnxlink.opsets.rewrite import Rewrite, require
 from onnxlink.opsets.rules.common import inputs_to_attributes
+from onnxlink.rewrite.builder import Rewrite, require
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 _HAMMING_17 = {"alpha": float(np.float32(25 / 46)), "beta": float(np.float32(21 / 46))}

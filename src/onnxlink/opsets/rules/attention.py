@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxlink.opsets.bodies.attention import MASK, key_count, mask_covers_the_keys, padded_mask
 from onnxlink.opsets.bodies.common import as_vector, fixed_size
-from onnxlink.opsets.rewrite import Rewrite, require
+from onnxlink.rewrite.builder import Rewrite, require
 
 
 def up_24(node: Rewrite) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxlink.opsets.rewrite import Rewrite, Rule, require
+from onnxlink.rewrite.builder import Rewrite, Rule, require
 
 
 def attributes_to_inputs(*names: str, dtype: Any = np.int64) -> Rule:

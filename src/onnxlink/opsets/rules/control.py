@@ -10,7 +10,7 @@ from onnxlink.analysis.facts import Facts
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import subgraphs
-from onnxlink.opsets.rewrite import Rewrite, require
+from onnxlink.rewrite.builder import Rewrite, require
 
 
 def if_down_11(node: Rewrite) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxlink._errors import Inexact
 from onnxlink.analysis.surroundings import Array
-from onnxlink.opsets.rewrite import Rewrite, require
+from onnxlink.rewrite.builder import Rewrite, require
 
 _LISTS = {"float32": "float", "int64": "int64", "object": "string"}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto, helper
 
-from onnxlink.opsets.rewrite import Rewrite, require
+from onnxlink.rewrite.builder import Rewrite, require
 
 _MASK = "its mask is read, and runtimes fill that differently before and after opset 12"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto, helper
 
-from onnxlink.opsets.rewrite import Rewrite, Rule, require
+from onnxlink.rewrite.builder import Rewrite, Rule, require
 
 _NO_INFINITY = (TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2FNUZ)
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from onnxlink._errors import Inexact
 from onnxlink.analysis.surroundings import Array
-from onnxlink.opsets.rewrite import Rewrite, require
 from onnxlink.opsets.rules.common import spread_over_axes
+from onnxlink.rewrite.builder import Rewrite, require
 
 _COORDINATES = "coordinate_transformation_mode"
 _ROI, _SCALES, _SIZES = 1, 2, 3

@@ -8,8 +8,8 @@ from onnx import TensorProto, numpy_helper
 from onnxlink._errors import Inexact
 from onnxlink.analysis.folding import constant_value
 from onnxlink.opsets.bodies.common import TO_THE_END
-from onnxlink.opsets.rewrite import Rewrite, exact_float, require
 from onnxlink.opsets.rules.common import inputs_to_attributes, spread_over_axes
+from onnxlink.rewrite.builder import Rewrite, exact_float, require
 
 
 def reshape_down_14(node: Rewrite) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from onnxlink.opsets.rewrite import Rewrite
+from onnxlink.rewrite.builder import Rewrite
 
 
 def up(node: Rewrite) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from onnxlink.analysis.surroundings import Array
-from onnxlink.opsets.rewrite import Rewrite, require
 from onnxlink.opsets.rules.labels import tensor_attribute
+from onnxlink.rewrite.builder import Rewrite, require
 
 _ML = "ai.onnx.ml"
 _MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]

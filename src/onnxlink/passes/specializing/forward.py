@@ -12,9 +12,8 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TypeProto, helper, numpy_helper
 
 from onnxlink._errors import LinkError
-from onnxlink.analysis import schemas
 from onnxlink.analysis.folding import literal
-from onnxlink.graph import types
+from onnxlink.graph import schemas, types
 from onnxlink.graph.calls import CallGraph, callee_id
 from onnxlink.graph.imports import (
     ANY_DEFAULT_OPSET,

@@ -1,0 +1,50 @@
+"""`verify`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from onnxlink._errors import VerificationError, warn
+from onnxlink.api.model import Model, artifact_of
+from onnxlink.verifying import verifier
+from onnxlink.verifying.request import Libraries, Request
+from onnxlink.verifying.verifier import Verification
+
+
+def verify(
+    model: Model,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    strict: bool = False,
+    custom_ops: Libraries = (),
+) -> Verification:
+    """Run a result and its sources in onnxruntime, and compare every output.
+
+    Inputs that are not in `inputs` are made up, with the sizes in `dims` for symbolic dimensions.
+    `custom_ops` are paths of libraries with custom operators. A mismatch raises
+    `VerificationError`. If nothing can be concluded, there is a warning and the returned value is
+    false; with `strict`, that raises too.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(f"verify takes an onnxlink.Model, not {type(model).__name__}.")
+    return verified(model, Request.of(inputs, dims, rtol, atol, custom_ops), strict=strict)
+
+
+def verified(
+    model: Model, request: Request, *, strict: bool, written: Path | None = None
+) -> Verification:
+    """`verify`, on the file that the model was `written` to if there is one."""
+    outcome, warnings = verifier.verify(artifact_of(model), request, written)
+    model.report.verification = str(outcome).splitlines()
+    if not outcome:
+        warnings.append(f"The result is not verified: {outcome.reason}")
+        if strict:
+            raise VerificationError(warnings[-1])
+    for message in warnings:
+        warn(message)
+    return outcome

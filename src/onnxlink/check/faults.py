@@ -1,0 +1,142 @@
+"""Checking a result with onnx's checker, and telling its own faults from those of its sources."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from onnx import ModelProto, SparseTensorProto, TensorProto
+
+from onnxlink._errors import InvalidModelError, warn
+from onnxlink.analysis.facts import Context
+from onnxlink.check.diagnosis import (
+    WRONG_SHAPE,
+    Fault,
+    Spot,
+    diagnose,
+    one_line,
+    passes_full_check,
+    places,
+    structure_error,
+)
+from onnxlink.graph.index import Index
+from onnxlink.graph.types import forget_declared_unknowns, shape_conflict
+from onnxlink.graph.walk import all_graphs, by_name, declarations, model_nodes
+from onnxlink.storage.damage import require_readable_depth
+from onnxlink.storage.skeleton import Skeleton
+from onnxlink.storage.weights import VALUE_FIELDS, stub_key
+
+_NO_RANK = "Field 'shape' of 'type' is required but missing"
+
+
+def check(result: Skeleton) -> None:
+    """Raise for any fault that onnx's basic checker finds."""
+    if structure_error(result.proto) and (message := structure_error(_checkable(result))):
+        require_readable_depth(result.proto)
+        raise InvalidModelError(f"The result is not a valid model: {one_line(message)}")
+
+
+def check_against(
+    result: Skeleton, sources: Iterable[Skeleton], *, may_lack_rank: bool = False
+) -> None:
+    """Raise for a fault that no source has at the same place, and warn of the others.
+
+    onnxruntime runs many files that the checker rejects, so sources are never refused.
+    """
+    if passes_full_check(result.proto) or passes_full_check(model := _checkable(result)):
+        return
+    require_readable_depth(result.proto)
+    faults = diagnose(model)
+    new = _new_faults(faults, model, list(sources))
+    for fault in new:
+        if not (may_lack_rank and _NO_RANK in fault.message):
+            raise InvalidModelError(f"The result is not a valid model: {fault.message}")
+    first_of_each_kind = {fault.kind: fault for fault in reversed(new + faults)}
+    for fault in reversed(first_of_each_kind.values()):
+        origin = "" if fault in new else ", as it does a source"
+        warn(f"onnx's checker rejects the result{origin}: {fault.message}")
+
+
+def _new_faults(faults: list[Fault], result: ModelProto, sources: list[Skeleton]) -> list[Fault]:
+    """A place is traced to a source by its name, without the folders that were put before it."""
+    old: Counter[Fault] = Counter()
+    for source in sources:
+        old.update(diagnose(_checkable(source), is_source=True))
+    if any(fault.kind == WRONG_SHAPE for fault in faults):
+        old |= Counter(fault for source in sources for fault in set(_stale_shapes(source)))
+    by_place = {(fault.kind, fault.place.name): fault for fault in old}
+    unmatched = []
+    for fault in faults:
+        keys = ((fault.kind, name) for name in _former_names(fault.place))
+        if (twin := next(filter(None, map(by_place.get, keys)), None)) is None:
+            unmatched.append(fault)
+        elif not twin.is_in_function:
+            old[twin] -= 1
+    if not unmatched:
+        return []
+    before = {place for source in sources for place in places(source.proto)}
+    return _not_renamed(unmatched, old.elements(), before, places(result))
+
+
+def _not_renamed(
+    faults: list[Fault], unclaimed: Iterable[Fault], before: set[Spot], after: set[Spot]
+) -> list[Fault]:
+    """A place with a new name takes an unclaimed fault of its kind and operator. Returns the rest.
+
+    `before` has the places of the sources, and `after` those of the result.
+    """
+    spare = defaultdict(list)
+    for fault in sorted(unclaimed, key=lambda fault: not fault.is_in_function):
+        spare[fault.kind, fault.place.operator].append(fault)
+    new = []
+    for fault in faults:
+        name, operator = fault.place
+        twins = spare[fault.kind, operator]
+        is_traced = any(Spot(former, operator) in before for former in _former_names(fault.place))
+        if twins and twins[0].is_in_function:  # a body has any number of copies, under any names
+            continue
+        if not twins or is_traced or (Spot(name) in before and Spot(twins[-1].place.name) in after):
+            new.append(fault)
+        else:
+            twins.pop()
+    return new
+
+
+def _stale_shapes(source: Skeleton) -> Iterator[Fault]:
+    """Declared shapes that are wrong for some input. They may come to light only in a result."""
+    trial = Context.of(source).main_facts().inference.at_trial_size().graph
+    found = by_name(value for graph in all_graphs(trial) for value in declarations(graph))
+    for graph in all_graphs(source.proto.graph):
+        index = Index(graph)
+        for value in declarations(graph):
+            node, twin = index.producer(value.name), found.get(value.name)
+            if node and twin and shape_conflict(value.type, twin.type):
+                for name in {value.name, node.output[0]}:
+                    yield Fault(WRONG_SHAPE, Spot(name), "")
+
+
+def _former_names(place: Spot) -> Iterator[str]:
+    folders = place.name.split("/")
+    return ("/".join(folders[start:]) for start in range(len(folders)))
+
+
+def _checkable(skeleton: Skeleton) -> ModelProto:
+    """A copy without what only looks like a fault: `-1` as a size, and certain stubs."""
+    copy = skeleton.copy()
+    forget_declared_unknowns(copy.proto)
+    for stub, weight in copy.stubs():
+        if stub.data_type == TensorProto.STRING:  # may not be external
+            weight.restore(stub)
+    for sparse in _sparse_stubs(copy.proto) if copy.weights else ():
+        for half in (sparse.values, sparse.indices):  # the checker would read the indices
+            for field in (*VALUE_FIELDS, "data_location", "external_data"):
+                half.ClearField(field)
+            half.dims[:1] = [0]
+    return copy.proto
+
+
+def _sparse_stubs(model: ModelProto) -> list[SparseTensorProto]:
+    found = [sparse for graph in all_graphs(model.graph) for sparse in graph.sparse_initializer[:]]
+    constants = [node for node in model_nodes(model) if node.op_type == "Constant"]
+    found += [attribute.sparse_tensor for node in constants for attribute in node.attribute[:]]
+    return [sparse for sparse in found if stub_key(sparse.values) or stub_key(sparse.indices)]

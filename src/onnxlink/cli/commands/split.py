@@ -1,0 +1,64 @@
+"""`split`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from onnxlink.cli import options, terminal
+from onnxlink.cli.options import with_delivery
+from onnxlink.cli.settings import Delivery
+from onnxlink.cli.sources import model_of, sparing
+
+if TYPE_CHECKING:
+    pass
+
+
+@with_delivery
+def split(
+    delivery: Delivery,
+    source: options.In,
+    more: Annotated[list[str] | None, Argument(metavar="", hidden=True)] = None,
+    after: Annotated[
+        list[str] | None,
+        Option(metavar="SCOPE_OR_VALUE...", help="End a stage after each. Takes globs."),
+    ] = None,
+    stages: Annotated[
+        int | None, Option(metavar="N", min=1, help="Make N stages of about equal weight.")
+    ] = None,
+    max_size: Annotated[
+        int | None,
+        Option(
+            metavar="SIZE",
+            parser=options.size_in_bytes,
+            help="The most weights that a stage may have, such as 200MB or 1.5GiB.",
+        ),
+    ] = None,
+    opset: options.Opset = None,
+) -> None:
+    """Divide a model into stages, and write them and link.toml into the folder OUT."""
+    if [after or None, stages, max_size].count(None) != 2:
+        raise typer.BadParameter("give exactly one.", param_hint="--after, --stages, --max-size")
+    if more and len(after or ()) != 1:
+        raise typer.BadParameter(
+            f"{more[0]!r} follows no flag. Give one --after for all the cuts, or one for each."
+        )
+    if delivery.out is None and not delivery.dry_run:
+        raise typer.BadParameter("name a folder, or pass --dry-run.", param_hint="-o / --out")
+    with terminal.plain_errors():
+        from onnxlink.api.convert import with_ir_version
+        from onnxlink.api.model import artifact_of
+        from onnxlink.api.split import stages_of
+        from onnxlink.cli.stages import deliver_stages
+        from onnxlink.passes.split import Cuts
+
+        artifact, cuts = (
+            artifact_of(model_of(source)),
+            Cuts([*(after or ()), *(more or ())], stages, max_size),
+        )
+        models = [
+            with_ir_version(m, delivery.ir_version) for m in stages_of(artifact, cuts, opset=opset)
+        ]
+        deliver_stages(artifact, models, sparing(source, delivery))

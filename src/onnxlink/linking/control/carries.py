@@ -1,0 +1,102 @@
+"""The sizes of a loop's carried values: which stay the same from step to step, and which grow."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from itertools import zip_longest
+
+from onnx import GraphProto, TypeProto
+
+from onnxlink._errors import LinkError, about
+from onnxlink._report import Report
+from onnxlink.analysis.sizes import Axis, OutputSizes, forget_claimed_sizes
+from onnxlink.graph import types
+from onnxlink.graph.edit import copy_of
+from onnxlink.graph.walk import by_name
+from onnxlink.linking.control.own_nodes import KnownSize, axes_by_symbol
+from onnxlink.linking.parts import WiredPart
+from onnxlink.storage.skeleton import Skeleton
+
+
+def free_changing_sizes(step: WiredPart, carried: Mapping[str, str], report: Report) -> None:
+    """Where a step may hand on another size than it declares, let it declare none.
+
+    A runtime would otherwise fold the first step's size into every step. `carried` has the output
+    that feeds each input, and those outputs' claims have been corrected.
+    """
+    inputs, outputs = by_name(step.graph.input), by_name(step.graph.output)
+    while changing := [
+        (target, axis)
+        for target, source in carried.items()
+        for axis, size in types.fixed_sizes(inputs[target].type).items()
+        if types.fixed_sizes(outputs[source].type).get(axis) != size
+    ]:
+        for target, axis in changing:
+            dimension = types.dimensions(inputs[target].type)[axis]
+            report.warnings.append(
+                f"The step takes only size {dimension.dim_value} on axis {axis} of {target!r}, and "
+                f"{carried[target]!r} may have another when it is carried there. That size is now "
+                "free, which is right unless the step relies on it."
+            )
+            dimension.ClearField("dim_value")
+        forget_claimed_sizes(step.skeleton)
+        sizes = OutputSizes(step.skeleton)
+        for value in outputs.values():
+            sizes.correct(value)
+
+
+def steady_symbols(step: GraphProto, carried: Mapping[str, str]) -> set[str]:
+    """The symbols of the inputs that have one size through all the steps."""
+    shapes = {value.name: types.shape_of(value.type) or () for value in step.input[:]}
+    outputs = by_name(step.output)
+    steady = {size for shape in shapes.values() for size in shape if isinstance(size, str)}
+    for target, source in carried.items():
+        after = types.shape_of(outputs[source].type) or ()
+        steady -= {size for size, later in zip_longest(shapes[target], after) if size != later}
+    return steady
+
+
+def empty_starts(
+    step: Skeleton, names: Collection[str], carried: Mapping[str, str], index: str | None
+) -> dict[str, list[KnownSize]]:
+    """The first sizes of carried inputs that start with size 0 along the dimension that grows."""
+    if not names:
+        return {}
+    inputs, outputs = by_name(step.proto.graph.input), by_name(step.proto.graph.output)
+    provided = {*names, index}
+    known = axes_by_symbol(value for name, value in inputs.items() if name not in provided)
+    sizes, starts = OutputSizes(step), {}
+    for name in names:
+        output = copy_of(outputs[carried[name]])
+        sizes.correct(output)
+        with about(f"{name!r} ({types.describe(inputs[name].type)}) cannot start empty"):
+            starts[name] = _empty_start(inputs[name].type, output.type, known)
+    return starts
+
+
+def _empty_start(
+    before: TypeProto, after: TypeProto, known: Mapping[types.Size, Axis]
+) -> list[KnownSize]:
+    shape = types.shape_of(before)
+    if shape is None or not before.HasField("tensor_type"):
+        raise LinkError("it is not a tensor of known rank.")
+    later = types.shape_of(after) or (None,) * len(shape)
+    free = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
+    growing = [axis for axis in free if shape[axis] is None or shape[axis] != later[axis]]
+    if len(growing) > 1:
+        growing = [axis for axis in growing if shape[axis] not in known] or growing
+    if len(growing) != 1:
+        found = f"axes {', '.join(map(str, growing))} may" if growing else "none can"
+        raise LinkError(
+            f"exactly one free dimension must grow. It is carried from {types.describe(after)}, "
+            f"so {found}. Feed its first value instead."
+        )
+    sizes: list[KnownSize] = []
+    for axis, size in enumerate(shape):
+        if axis in growing or isinstance(size, int):
+            sizes.append(size if isinstance(size, int) else 0)
+        elif size in known:
+            sizes.append(known[size])
+        else:
+            raise LinkError(f"no input of the loop has its dimension {size!r} to give that size.")
+    return sizes

@@ -1,0 +1,52 @@
+"""Turning a part into the body of an If or a Loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx import GraphProto, TensorProto, ValueInfoProto
+
+from onnxlink.graph.edit import copy_of, move_initializers, remove_inputs
+from onnxlink.linking.control.own_nodes import OwnNodes
+from onnxlink.linking.naming import Naming
+
+
+def opset_for_control_flow(values: Sequence[ValueInfoProto]) -> int:
+    """The oldest opset whose If and Loop pass these values, with shapes that may differ."""
+    kinds = {value.type.WhichOneof("value") for value in values}
+    elements = {value.type.tensor_type.elem_type for value in values}
+    if "optional_type" in kinds or TensorProto.BFLOAT16 in elements:
+        return 16
+    return 14 if "sequence_type" in kinds else 11
+
+
+def move_inputs_out(body: GraphProto, main: GraphProto) -> None:
+    """The body reads its inputs from the main graph, which takes their defaults.
+
+    Weights stay in the body, where a runtime's layout optimizer and quantizer look for them.
+    """
+    names = {value.name for value in body.input[:]}
+    move_initializers(body, main, names)
+    remove_inputs(body, names)
+
+
+def prepend(body: GraphProto, first: GraphProto) -> None:
+    """Let the body start with the nodes of `first`."""
+    body.initializer.extend(first.initializer)
+    first.node.extend(body.node)
+    del body.node[:]
+    body.node.extend(first.node)
+
+
+def set_outputs(body: GraphProto, outputs: Sequence[ValueInfoProto], naming: Naming) -> None:
+    """A subgraph must make each of its outputs itself, and each only once."""
+    made = {name for node in body.node for name in node.output[:]}
+    declared, nodes = [], OwnNodes(body, naming, "")
+    for output in outputs:
+        value = copy_of(output)
+        if value.name not in made:
+            value.name = nodes.add("Identity", value.name, name=f"{value.name}/Identity")
+        made.discard(value.name)
+        declared.append(value)
+    del body.output[:]
+    body.output.extend(declared)

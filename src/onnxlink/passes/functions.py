@@ -1,0 +1,87 @@
+"""The local functions of several parts: equal ones once, unequal ones under different names."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from onnx import FunctionProto, GraphProto
+
+from onnxlink._report import Rename, Report
+from onnxlink.analysis.equal_tensors import equal_groups
+from onnxlink.graph import schemas
+from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name, function_id
+from onnxlink.graph.edit import copy_of
+from onnxlink.graph.imports import Versions, set_versions, versions_of
+from onnxlink.graph.names import Names
+from onnxlink.graph.walk import all_nodes, tensors
+from onnxlink.linking.parts import WiredPart
+from onnxlink.storage.skeleton import Skeleton
+from onnxlink.storage.weights import stub_key
+
+
+def gather_functions(parts: Sequence[WiredPart], whole: Skeleton, report: Report) -> None:
+    """Copy the functions to `whole`, and point the parts' calls at them."""
+    if not any(part.skeleton.proto.functions for part in parts):
+        return
+    graphs = [CallGraph(part.skeleton.proto) for part in parts]
+    # A function must not take the place of another part's custom operator.
+    operators = {id_ for calls in graphs for id_ in calls.operators()}
+    names = Names(id_[1] for id_ in operators.union(*(calls.functions for calls in graphs)))
+    contents = _weight_contents(graphs, whole)
+    known: dict[FunctionId, dict[Hashable, str]] = {}  # the name that each different body has
+    for part, calls in zip(parts, graphs, strict=True):
+        new_names: dict[FunctionId, str] = {}
+        gained = set()
+        # Callees first: two equal bodies differ if what they call does.
+        for id_ in calls.callees_first:
+            function = calls.functions[id_]
+            _redirect(function, new_names)
+            rivals, body = known.setdefault(id_, {}), _fingerprint(function, contents)
+            if body not in rivals:
+                if rivals or id_ in operators:
+                    function.name = names.fresh(f"{part.name}_{function.name}")
+                    new = display_name(function_id(function))
+                    report.renamed.append(
+                        Rename("function", f"{display_name(id_)} of {part.name}", new)
+                    )
+                rivals[body] = function.name
+                gained.add(id_)
+            if rivals[body] != id_[1]:
+                new_names[id_] = rivals[body]
+        _redirect(part.graph, new_names)
+        whole.proto.functions.extend(f for id_, f in calls.functions.items() if id_ in gained)
+
+
+def follow_imports(part: WiredPart, versions: Versions) -> None:
+    """The checker compares a function's imports with the model's, used or not."""
+    for function in part.skeleton.proto.functions:
+        own = versions_of(function)
+        standard = {d: versions[d] for d in own if d in versions and schemas.newest_version(d)}
+        set_versions(function, own | standard)
+
+
+def _redirect(owner: FunctionProto | GraphProto, new_names: dict[FunctionId, str]) -> None:
+    for node in all_nodes(owner) if new_names else ():
+        node.op_type = new_names.get(callee_id(node), node.op_type)
+
+
+def _weight_contents(graphs: Sequence[CallGraph], whole: Skeleton) -> dict[str | None, int]:
+    """By stub key, a number that equal weights inside the functions share."""
+    functions = [function for calls in graphs for function in calls.functions.values()]
+    stubs = [stub for function in functions for stub, _ in whole.stubs(function)]
+    numbers = {stub_key(stub): position for position, stub in enumerate(stubs)}
+    for group in equal_groups(stubs, whole):
+        numbers.update((stub_key(stubs[position]), group[0]) for position in group)
+    return numbers
+
+
+def _fingerprint(function: FunctionProto, contents: dict[str | None, int]) -> Hashable:
+    copy = copy_of(function)
+    copy.name = ""
+    set_versions(copy, dict(sorted(versions_of(copy).items())))
+    weights = []
+    for tensor in tensors(copy):
+        if key := stub_key(tensor):
+            weights.append(contents[key])
+            del tensor.external_data[:]
+    return copy.SerializeToString(deterministic=True), tuple(weights)

@@ -1,1 +1,0 @@
-"""The steps of outlining: cut a graph into blocks, compare them, and write their functions."""

@@ -1,1 +1,0 @@
-"""What `extract` and `split` are made of."""

@@ -1,0 +1,1 @@
+"""The driver that replaces nodes, and the builder that rules write with."""
