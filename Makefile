@@ -5,13 +5,17 @@ BIN := $(VENV)/bin
 EXAMPLES ?= 50000
 SECONDS ?= 900
 
-.PHONY: demo test lint bench fuzz fuzz-files wheel-check test-oldest test-lowest test-old-runtime
+.PHONY: demo test test-exhaustive lint bench fuzz fuzz-files wheel-check test-oldest test-lowest test-old-runtime
 
 demo: $(VENV)/.verify
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto -m "not exhaustive" $(ARGS)
+
+# The long sweeps: generated models, the manual's code, mutations and interrupted writes.
+test-exhaustive: $(VENV)/.dev
+	$(BIN)/pytest -n auto --dist worksteal -m exhaustive $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -38,7 +42,8 @@ test-oldest:
 		ARGS='-m "not large and not download" --ignore tests/verifying/test_mutations.py'
 
 # The core tests, with every dependency at the lower bound that pyproject.toml declares.
-LOWEST := numpy==1.24.0 onnx==1.18.0 protobuf==4.25.1 rich==13.0.0 typer==0.16.0 onnxruntime==1.22.0
+LOWEST := numpy==1.24.0 onnx==1.18.0 protobuf==4.25.1 rich==13.0.0 tomli-w==1.0.0 typer==0.16.0 \
+	webencodings==0.5.1 onnxruntime==1.22.0
 CORE := tests/test_cases.py tests/inlining tests/linking tests/commands/test_recipes.py
 # These cases have an IR version or an opset that onnxruntime 1.22 does not load.
 TOO_NEW := sharding-spec or keeps-annotations or device-configuration or jax_ or image_classifier

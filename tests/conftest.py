@@ -3,13 +3,18 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hypothesis import is_hypothesis_test
 
 pytest.register_assert_rewrite("support")
 
 IN_CI = bool(os.environ.get("CI"))
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if is_hypothesis_test(getattr(item, "obj", None)):
+            item.add_marker(pytest.mark.exhaustive)
     if not IN_CI and "large" not in config.getoption("markexpr"):
         for item in items:
             if item.get_closest_marker("large"):

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from fractions import Fraction
+
+import webencodings
 
 _LONGEST_VALUE = 40
 _CONTINUATION = "\n  "
@@ -59,3 +62,17 @@ def brief(value: object) -> str:
         return repr(value[:_LONGEST_VALUE])
     is_short = isinstance(value, int | list) and len(repr(value)) < _LONGEST_VALUE
     return repr(value) if is_short else "..."
+
+
+def decoded(data: bytes) -> str:
+    """The text of a file that a user saved: UTF-8, or what its byte-order mark says."""
+    return webencodings.decode(data, "utf-8", errors="strict")[0]
+
+
+def split_pair(text: str, fits: Callable[[str, str], object]) -> tuple[str, str] | None:
+    """Split `NAME=VALUE`, or return None if there is no `=`.
+
+    Either side may hold `=` too, so the first split that `fits` is taken, or else the very first.
+    """
+    splits = [(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == "="]
+    return next((split for split in splits if fits(*split)), splits[0] if splits else None)

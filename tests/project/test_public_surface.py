@@ -1,4 +1,7 @@
-"""Programs are written against these. Add to them freely; never change or remove one."""
+"""Programs are written against these. Add to them freely; never change or remove one.
+
+Keyword-only arguments are listed by name, since their order does not matter.
+"""
 
 import inspect
 
@@ -22,22 +25,22 @@ SIGNATURES = {
     "compose.merge_models": f"(m1, m2, {MERGE}, producer_name='onnx.compose.merge_models', producer_version='1.0', domain='', model_version=1, *, reconcile=False, shared_inputs=None)",
     "utils.extract_model": "(input_path, output_path, input_names, output_names, check_model=True, infer_shapes=True)",
     "version_converter.convert_version": "(model, target_version)",
-    "chain": "(*sources, share=(), outputs=None, opset=None, dedupe=True, verify=False, merge_common=False)",
+    "chain": "(*sources, dedupe=True, merge_common=False, opset=None, outputs=None, share=(), verify=False)",
     "convert": "(source, opset=None, *, ir_version=None, verify=False)",
-    "diff": "(a, b, *, inputs=None, dims=None, rtol=None, atol=None, custom_ops=())",
-    "edit": "(source, *, fix=None, shapes=None, bind=None, insert=None, rename=None, metadata=None, strip=False, verify=False)",
+    "diff": "(a, b, *, atol=None, custom_ops=(), dims=None, inputs=None, rtol=None)",
+    "edit": "(source, *, bind=None, fix=None, insert=None, metadata=None, rename=None, shapes=None, strip=False, verify=False)",
     "extract": "(source, *, inputs=(), outputs=None, verify=False)",
-    "for_each": "(source, *, over=None, opset=None, verify=False)",
-    "inline": "(source, *, only=(), keep=(), expand=(), opset=None, max_nodes=20000000, verify=False)",
+    "for_each": "(source, *, opset=None, over=None, verify=False)",
+    "inline": "(source, *, expand=(), keep=(), max_nodes=20000000, only=(), opset=None, verify=False)",
     "load": "(path)",
-    "loop": "(step, *, carry=None, count=None, until=None, index=None, collect=None, verify=False, opset=None, dedupe=True, empty=())",
+    "loop": "(step, *, carry=None, collect=None, count=None, dedupe=True, empty=(), index=None, opset=None, until=None, verify=False)",
     "op": "(op_type, *, domain='', opset=21, **attributes)",
     "outline": "(source, *, scopes=(), verify=False)",
     "parse": "(text, *, opset=21)",
     "replace": "(source, replacements, *, verify=False)",
-    "split": "(source, *, after=(), stages=None, max_bytes=None, verify=False)",
-    "switch": "(condition, *, then, otherwise, optional=(), opset=None, verify=False, dedupe=True)",
-    "verify": "(model, *, inputs=None, dims=None, rtol=None, atol=None, strict=False, custom_ops=())",
+    "split": "(source, *, after=(), max_bytes=None, stages=None, verify=False)",
+    "switch": "(condition, *, dedupe=True, opset=None, optional=(), otherwise, then, verify=False)",
+    "verify": "(model, *, atol=None, custom_ops=(), dims=None, inputs=None, rtol=None, strict=False)",
     "Diff.as_data": "(self)",
     "Diff.first": "field",
     "Diff.matches": "field",
@@ -49,7 +52,7 @@ SIGNATURES = {
     "Part.name": "property",
     "Part.outputs": "property",
     "Pipeline.add": "(self, name, source, inputs=None)",
-    "Pipeline.build": "(self, *, outputs=None, opset=None, dedupe=True, verify=False, merge_common=False)",
+    "Pipeline.build": "(self, *, dedupe=True, merge_common=False, opset=None, outputs=None, verify=False)",
     "Pipeline.input": "(self, name)",
     "Pipeline.op": "(self, op_type, *inputs, domain='', opset=21, outputs=1, **attributes)",
     "Value.cast": "(self, dtype)",
@@ -89,7 +92,9 @@ def describe(member):
     if isinstance(member, property):
         return "property"
     bare = [p.replace(annotation=p.empty) for p in inspect.signature(member).parameters.values()]
-    return str(inspect.Signature(bare))
+    by_position = [p for p in bare if p.kind < p.KEYWORD_ONLY]
+    by_name = sorted(set(bare) - set(by_position), key=lambda p: (p.kind, p.name))
+    return str(inspect.Signature(by_position + by_name))
 
 
 def test_signatures():

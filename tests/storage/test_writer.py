@@ -229,6 +229,7 @@ for limit in itertools.count():
 """
 
 
+@pytest.mark.exhaustive
 @posix_only
 @pytest.mark.parametrize("stop", ["kill", "interrupt"])
 @pytest.mark.parametrize("data_name", ["", "m.onnx.data"])

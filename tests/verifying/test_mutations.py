@@ -16,6 +16,7 @@ KNOWN = [
 ]
 
 
+@pytest.mark.exhaustive
 def test_damage_is_caught_and_located():
     total, misses = Counter(), []
     for path in KNOWN:

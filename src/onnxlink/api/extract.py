@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError, about, listing
 from onnxlink._patterns import filled
-from onnxlink._text import counted
+from onnxlink._text import counted, split_pair
 from onnxlink.analysis.lookup import Lookup
 from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of
@@ -88,11 +88,10 @@ def _ends(entries: list[str], lookup: Lookup) -> dict[str, str]:
 
 
 def _named_values(entry: str, lookup: Lookup) -> list[tuple[str, str]]:
-    """A value's own name may hold `=`, so the first reading that finds a value counts."""
-    if "=" not in entry or lookup.find(entry):
+    pair = split_pair(entry, lambda _, glob: lookup.find(glob))
+    if pair is None or lookup.find(entry):
         return [(value, value) for value in lookup.require(entry)]
-    readings = [(entry[:at], entry[at + 1 :]) for at, letter in enumerate(entry) if letter == "="]
-    name, glob = next((each for each in readings if lookup.find(each[1])), readings[0])
+    name, glob = pair
     values = lookup.require(glob)
     if not name:
         raise LinkError(f"The name for {glob!r} is empty. Write NAME=VALUE, or only VALUE.")

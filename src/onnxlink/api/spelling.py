@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from onnxlink._errors import LinkError, suggestion
+from onnxlink._text import split_pair
 from onnxlink.linking.parts import End
 
 
@@ -19,10 +20,8 @@ def split_end(text: str, parts: Collection[str]) -> End:
 
 
 def split_at_equals(text: str, parts: Collection[str]) -> tuple[str, str] | None:
-    """`LEFT=PART.VALUE`. Names may hold `=` too, so the one that a part's name follows counts."""
-    splits = [(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == "="]
-    fitting = (split for split in splits if split[1].partition(".")[0] in parts)
-    return next(fitting, splits[0] if splits else None)
+    """`LEFT=PART.VALUE`"""
+    return split_pair(text, lambda _, right: right.partition(".")[0] in parts)
 
 
 def split_output(text: str, parts: Collection[str]) -> tuple[str | None, str]:

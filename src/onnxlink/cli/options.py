@@ -12,10 +12,10 @@ import typer
 from typer import Argument, Option
 
 from onnxlink._text import names_a_folder, parse_size
+from onnxlink.cli.pairs import parse_pair, whole_number
 from onnxlink.cli.settings import Delivery
 
 _WRITING, _VERIFYING = "Writing", "Verifying"
-_MOST_DIGITS = 18  # of a number that an int64 surely holds
 
 Command = Callable[..., None]
 
@@ -55,13 +55,7 @@ CustomOps = Annotated[
 
 
 def sizes_of(dim: list[str] | None) -> dict[str, int]:
-    dims = {}
-    for text in dim or ():
-        name, _, size = text.rpartition("=")
-        if not name or not size.isdecimal() or len(size) > _MOST_DIGITS:
-            raise typer.BadParameter(f"{text!r} is not of the form NAME=SIZE.", param_hint="--dim")
-        dims[name] = int(size)
-    return dims
+    return dict(parse_pair(text, "NAME=SIZE", whole_number, "--dim") for text in dim or ())
 
 
 def size_in_bytes(text: str) -> int:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
 import typer
+
+from onnxlink._text import split_pair
 
 Parsed = TypeVar("Parsed")
 
@@ -14,12 +17,18 @@ Parsed = TypeVar("Parsed")
 def parse_pair(
     text: str, form: str, parse: Callable[[str], Parsed], flag: str | None = None
 ) -> tuple[str, Parsed]:
-    """The name ends at the first `=`. `parse` raises ValueError for a value that it refuses."""
-    name, equals, value = text.partition("=")
-    if name and equals:
+    """`parse` raises ValueError for a value that it refuses."""
+
+    def fits(name: str, value: str) -> bool:
         with suppress(ValueError):
-            return name, parse(value)
-    raise typer.BadParameter(f"{text!r} is not of the form {form}.", param_hint=flag)
+            parse(value)
+            return bool(name)
+        return False
+
+    pair = split_pair(text, fits)
+    if pair is None or not fits(*pair):
+        raise typer.BadParameter(f"{text!r} is not of the form {form}.", param_hint=flag)
+    return pair[0], parse(pair[1])
 
 
 def parse_pairs(
@@ -39,3 +48,9 @@ def some_text(text: str) -> str:
     if not text:
         raise ValueError(text)
     return text
+
+
+def whole_number(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,19}", text.strip()):
+        raise ValueError(text)
+    return int(text)

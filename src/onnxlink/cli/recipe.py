@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxlink._errors import LinkError, about
+from onnxlink._text import split_pair
 from onnxlink.api.blueprint import Blueprint
 from onnxlink.api.control import for_each, loop, switch
 from onnxlink.api.glue import parse
@@ -193,7 +194,8 @@ def _with_outputs(model: Model, name: str, choices: Choices) -> Model:
     own = {value.name for value in artifact_of(model).graph.output}
     outputs = []
     for text in choices.outputs or ():
-        new, equals, value = ("", "", text) if text in own else text.rpartition("=")
+        pair = None if text in own else split_pair(text, lambda _, v: v in own or "=" not in v)
+        new, value = ("", text) if pair is None else (f"{pair[0]}=", pair[1])
         value = value if value in own else value.removeprefix(f"{part}.")
-        outputs.append(f"{new}{equals}{part}.{value}")
+        outputs.append(f"{new}{part}.{value}")
     return built(Blueprint({part: artifact_of(model)}), replace(choices, outputs=outputs))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from onnxlink._report import titled_lines
-from onnxlink._text import counted, printable, readable_size
+from onnxlink._text import counted, decoded, printable, readable_size
 from onnxlink.api.model import Model, artifact_of
 from onnxlink.cli import terminal
 from onnxlink.cli.deliver import (
@@ -118,7 +118,9 @@ def _picture(stages: Stages, artifacts: dict[str, Artifact]) -> Diagram:
 
 
 def _stage_files(recipe: Path) -> list[str]:
-    """Those of an earlier split, which may have had more stages."""
-    text = recipe.read_text(encoding="utf-8", errors="replace") if recipe.is_file() else ""
-    is_ours = text.startswith(RECIPE_HEADING)
-    return re.findall(r'^stage_\d+ = "(stage_\d+\.onnx)"$', text, re.MULTILINE) if is_ours else []
+    """The files of an earlier split, which may have had more stages."""
+    with suppress(OSError, ValueError):
+        text = decoded(recipe.read_bytes())
+        if text.startswith(RECIPE_HEADING):
+            return re.findall(r'^stage_\d+ = "(stage_\d+\.onnx)"\r?$', text, re.MULTILINE)
+    return []

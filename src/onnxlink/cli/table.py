@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxlink._errors import LinkError, suggestion
-from onnxlink._text import names_a_folder, parse_size
+from onnxlink._text import decoded, names_a_folder, parse_size
 
 _KINDS = {
     str: "a string",
@@ -27,9 +27,7 @@ class Table:
     @classmethod
     def read(cls, path: Path) -> Table:
         try:
-            data = path.read_bytes()
-            # Windows editors add a byte-order mark, and PowerShell writes UTF-16.
-            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            text = decoded(path.read_bytes())
             return cls(tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")), path.parent)
         except OSError as error:
             raise LinkError(f"cannot be read: {error.strerror}.") from error

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import tomli_w
 from onnx import ModelProto, TypeProto
 
 from onnxlink.graph.imports import feedable_inputs
@@ -53,23 +54,13 @@ class Stages:
             "wires": [f"{c.source}.{c.value}={c.target}.{c.value}" for c in self.crossings],
             "outputs": [f"{self.makers[name]}.{name}" for name in self.outputs],
         }
-        lines = [RECIPE_HEADING, "format = 1"]
-        lines += [line for key, items in lists.items() if items for line in _list(key, items)]
-        lines += ["", "[parts]", *(f'{name} = "{file_name(name)}"' for name in self.names)]
-        return "\n".join([*lines, ""])
+        recipe = {
+            "format": 1,
+            **{key: items for key, items in lists.items() if items},
+            "parts": {name: file_name(name) for name in self.names},
+        }
+        return f"{RECIPE_HEADING}\n{tomli_w.dumps(recipe)}"
 
 
 def file_name(stage: str) -> str:
     return f"{stage}.onnx"
-
-
-def _list(key: str, items: Iterable[str]) -> Iterator[str]:
-    yield f"{key} = ["
-    yield from (f'    "{"".join(map(_escaped, item))}",' for item in items)
-    yield "]"
-
-
-def _escaped(letter: str) -> str:
-    if letter in '"\\':
-        return f"\\{letter}"
-    return letter if letter.isprintable() else f"\\U{ord(letter):08X}"

@@ -9,6 +9,7 @@ from typing import Any
 from onnx import ModelProto, TensorProto, serialization
 
 from onnxlink._errors import LinkError
+from onnxlink._text import decoded
 from onnxlink.storage.encoding import unknown_fields
 from onnxlink.storage.weights import VALUE_FIELDS, MemoryWeight
 
@@ -21,8 +22,9 @@ def text_format(path: Path) -> str | None:
 def parse(data: bytes, format_: str) -> ModelProto:
     try:
         with warnings.catch_warnings(action="ignore"):  # onnx calls its own syntax experimental
-            text = data.decode("utf-8-sig")
-            return serialization.registry.get(format_).deserialize_proto(text, ModelProto())
+            return serialization.registry.get(format_).deserialize_proto(
+                decoded(data), ModelProto()
+            )
     except Exception as error:  # each format's parser has errors of its own
         detail = " ".join(str(error).split())[:200]
         raise LinkError(f"it is not an ONNX model in the {format_} format: {detail}") from error

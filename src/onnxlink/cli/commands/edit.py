@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +11,7 @@ from typer import Option
 import onnxlink
 from onnxlink.cli import options
 from onnxlink.cli.options import with_delivery
-from onnxlink.cli.pairs import parse_pairs, some_text
+from onnxlink.cli.pairs import parse_pairs, some_text, whole_number
 from onnxlink.cli.running import run
 from onnxlink.cli.settings import Delivery
 from onnxlink.cli.sources import model_of
@@ -53,7 +52,7 @@ def edit(
         raise typer.BadParameter(
             "say what to change: --fix, --shape, --bind, --insert, --rename, --meta or --strip."
         )
-    sizes = parse_pairs(fix, "--fix", "DIM=SIZE", _size)
+    sizes = parse_pairs(fix, "--fix", "DIM=SIZE", whole_number)
     shapes = parse_pairs(shape, "--shape", "INPUT=1,3,224,224", _shape)
     bound = parse_pairs(bind, "--bind", "NAME=NUMBER or NAME=FILE.npy", _number_or_file)
     parts = parse_pairs(insert, "--insert", "VALUE=PART", some_text)
@@ -80,16 +79,10 @@ def edit(
     run(delivery, build)
 
 
-def _size(text: str) -> int:
-    if not re.fullmatch(r"[0-9]+", text.strip()):
-        raise ValueError(text)
-    return int(text)
-
-
 def _shape(text: str) -> list[int | None]:
     """Nothing after the `=` is the shape of a scalar."""
     sizes = text.removeprefix("[").removesuffix("]").split(",")
-    return [None if s.strip() in ("?", "-1") else _size(s) for s in sizes if sizes != [""]]
+    return [None if s.strip() in ("?", "-1") else whole_number(s) for s in sizes if sizes != [""]]
 
 
 def _number_or_file(text: str) -> bool | int | float | Path:

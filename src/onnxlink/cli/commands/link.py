@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from onnxlink._text import split_pair
 from onnxlink.cli import options, terminal
 from onnxlink.cli.options import with_flags
 from onnxlink.cli.running import run
@@ -106,6 +107,9 @@ def _link(models: list[str], wiring: Strings, choices: Choices, *, is_chain: boo
 
 def _split_model(text: str) -> tuple[str | None, str]:
     """`[NAME=]MODEL`. A file whose name has a `=` in it is still a file."""
-    name, equals, path = text.partition("=")
-    is_named = equals and not Path(text).exists() and (name.isidentifier() or Path(path).exists())
-    return (name, path) if is_named else (None, text)
+
+    def is_named(name: str, path: str) -> bool:
+        return name.isidentifier() or Path(path).exists()
+
+    pair = split_pair(text, is_named)
+    return pair if pair and is_named(*pair) and not Path(text).exists() else (None, text)
