@@ -90,6 +90,6 @@ def _describe_values(graph: GraphProto, extractor: Extractor) -> None:
     for name in [name for node in graph.node for name in node.output if name not in described]:
         if (
             name in extractor.index.defined
-            and (type_ := extractor.regions.type_of(name)) is not None
+            and (type_ := extractor.regions.facts.type_of(name)) is not None
         ):
             graph.value_info.add(name=name, type=type_)

@@ -24,6 +24,8 @@ FOLDED = [
     "t = Less(a, b)  u = Xor(t, flags)  v = Not(u)  r = Where(v, a, b)",
     "t = GreaterOrEqual(a, b)  u = Or(t, flags)  r = CastLike(u, a)",
     "t = Cast<to=2>(a)  r = Cast<to=7>(t)",
+    "t = Cast<to=1>(big)  r = Cast<to=7>(t)",
+    "r = Slice(a, low, low, zero, back)",
     "r = BitwiseAnd(a, b)",
     "r = Slice(a, back, low, zero, back)",
     "t = Reshape(a, square)  u = Transpose(t)  r = Reshape(u, keep)",
@@ -59,12 +61,12 @@ def test_folded(nodes):
     ("nodes", "left"),
     [
         ("r = Div(a, zero)", "Div"),
-        ("r = Slice(a, low, low, zero, back)", "Slice"),
         ("t = Mul(square, many)  r = ConstantOfShape<value = int64[1] {4}>(t)", "ConstantOfShape"),
-        ("t = Cast<to=1>(big)  r = Cast<to=7>(t)", "Cast"),
+        ("t = Cast<to=1>(big)  u = Log(t)  r = Cast<to=7>(u)", "Log"),
+        ("t = Cast<to=1>(big)  u = Cast<to=6>(t)  r = Cast<to=7>(u)", "Cast"),
     ],
 )
-def test_what_is_undefined_or_large_or_a_float_stays(nodes, left):
+def test_what_is_undefined_or_large_or_inexact_stays(nodes, left):
     assert left in operators(onnxlink.edit(computing(nodes), fix={"N": 2}).to_proto())
 
 
@@ -79,7 +81,8 @@ def test_what_is_undefined_or_large_or_a_float_stays(nodes, left):
         ("t = Equal(s, one)  r = Cast<to=7>(t)", False),
         ("t = Neg(s)  u = Equal(t, back)  r = Cast<to=7>(u)", False),
         ("t = Cast<to=9>(s)  r = Cast<to=7>(t)", False),
-        ("t = Gather(s, one)  u = Concat<axis=0>(t, back)  v = Reshape(x, u)  r = Shape<start=1>(v)", True),
+        ("t = Gather(s, one)  u = Concat<axis=0>(t, back)  v = Reshape(x, u)  r = Shape<start=1>(v)", False),  # for M = 0 it is 0
+        ("t = Gather(s, one)  u = Concat<axis=0>(back, t)  v = Reshape(x, u)  r = Shape<end=1>(v)", True),
         ("t = Gather(s, one)  u = Expand(one, t)  r = Shape(u)", False),
     ],
 )  # fmt: skip

@@ -58,7 +58,7 @@ def test_exports_with_every_size_fixed(name):
 
 @pytest.mark.parametrize(
     ("formula", "size"),
-    [("2*n + 1", 9), ("(n - 1)//2", 1), ("floor(n/3)", 1), ("n + m", "4 + m"), ("n k", "n k")],
+    [("2*n + 1", 9), ("(n - 1)//2", 1), ("floor(n/3)", 1), ("n + m", "m + 4"), ("n k", "n k")],
 )
 def test_formulas_follow_from_their_terms(formula, size):
     model = parse("m (float[n] x, float[q] z) => (float[n] y) { y = Neg(x) }")
@@ -91,7 +91,7 @@ def test_a_stale_claim_is_corrected():
 
 
 @pytest.mark.parametrize("claim", ["<float[N, 4] t>", ""])
-def test_after_a_custom_operator_a_claim_serves(claim):
+def test_after_a_custom_operator_a_declared_size_is_passed_on_and_not_folded(claim):
     model = parse(
         f"m (float[N, 4] x) => (float[N, 4] y, int64[2] n) {claim} "
         "{ t = com.microsoft.Gelu(x)  y = Neg(t)  n = Shape(t) }",
@@ -99,10 +99,10 @@ def test_after_a_custom_operator_a_claim_serves(claim):
     )
     result = edited(model, {"x": weights(0, 3, 4)}, fix={"N": 3})
     assert shapes(result.graph.output)["y"] == (3, 4)
-    assert ("Shape" in operators(result)) == (not claim)
+    assert "Shape" in operators(result)
 
 
-def test_floats_tell_sizes_and_are_not_folded():
+def test_a_size_that_is_computed_in_floats_is_folded():
     model = parse(
         """m (float[N] x) => (float[M] y) <float half = {0.5}, int64[1] zero = {0}> {
             n = Shape(x)  f = Cast<to=1>(n)  h = Mul(f, half)  end = Cast<to=7>(h)
@@ -110,7 +110,7 @@ def test_floats_tell_sizes_and_are_not_folded():
         }"""
     )
     result = edited(model, {"x": weights(0, 7)}, fix={"N": 7})
-    assert operators(result) == ["Cast", "Mul", "Cast", "Slice"]
+    assert operators(result) == ["Slice"]
     assert shapes(result.graph.output) == {"y": (3,)}
 
 

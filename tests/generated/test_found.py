@@ -9,7 +9,9 @@ from support import X, assert_close, function, parse, run, save, unary, weights
 
 import onnxlink
 from onnxlink import compose
-from onnxlink.check.diagnosis import WRONG_SHAPE, diagnose
+from onnxlink.check.diagnosis import diagnose
+from onnxlink.check.inference import WRONG_SHAPE
+from onnxlink.storage.skeleton import Skeleton
 
 PICK = function(
     "Pick <g> (t, c) => (q) { q = If(c) <then_branch: graph = @g, else_branch: graph = @g> }", 11
@@ -191,7 +193,7 @@ def test_a_fault_hides_none_in_another_branch_with_the_same_names():
     body = f"u = If(c) <then_branch = {first}, else_branch = {first}>"
     body += f" v = If(c) <then_branch = {second}, else_branch = {second}>"
     graph = "g (float[3] x, bool c) => (float[3] y, float[3] z) { y, z = local.F(x, c) }"
-    found = diagnose(parse(graph + function(f"F (p, c) => (u, v) {{ {body} }}")))
+    found = diagnose(Skeleton(parse(graph + function(f"F (p, c) => (u, v) {{ {body} }}"))))
     assert {fault.place.operator for fault in found} == {"Flatten", "Transpose"}
 
 
@@ -201,7 +203,7 @@ def test_a_namesake_in_another_branch_lends_a_value_no_type():
     second = "other () => (float[2,3,4] u) { u = Neg(p) }"
     nodes = f"y = If(c) <then_branch = {first}, else_branch = {second}>"
     model = parse(f"g (float[2,3,4] p, bool c) => (float[2,3,4] y) {{ {nodes} }}", 13)
-    assert {fault.kind for fault in diagnose(model)} == {WRONG_SHAPE}
+    assert {fault.kind for fault in diagnose(Skeleton(model))} == {WRONG_SHAPE}
 
 
 def test_glue_takes_no_rank_from_a_graph_argument_either():

@@ -81,9 +81,10 @@ def test_a_stale_claim_does_not_refuse_a_good_wire():
     assert_runs(chain(stale, MEAN_OF_FOUR), {"x": 5 * ones(4)}, {"o": 5 * ones(1)})
 
 
-def test_a_claim_serves_after_a_custom_operator():
+def test_a_declaration_after_a_custom_operator_fixes_no_input():
     text = "a (float[N] x) => (float[N] samples) { samples = com.microsoft.Gelu(x) }"
-    assert declared(chain(parse(text, com_microsoft=1), MEAN_OF_FOUR))["x"] == [4]
+    with pytest.warns(LinkWarning, match="size 4 on axis 0"):
+        assert declared(chain(parse(text, com_microsoft=1), MEAN_OF_FOUR))["x"] == ["N"]
 
 
 def test_merge_models_keeps_its_input_types_and_warns():

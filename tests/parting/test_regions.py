@@ -1,12 +1,12 @@
 import onnx
 from support import MODELS, function, parse
 
-from onnxlink.analysis.facts import Context, Facts
 from onnxlink.analysis.regions import Region, Regions
 from onnxlink.analysis.scopes import Scopes
-from onnxlink.analysis.surroundings import NoSurroundings
 from onnxlink.graph import types
 from onnxlink.graph.binding import body_graph
+from onnxlink.infer.context import Context
+from onnxlink.infer.facts import Facts, NoSurroundings
 from onnxlink.storage.skeleton import Skeleton
 
 BRANCHING = """g (float[N] x, bool c) => (float[N] y, float[N] a) <float[1] w = {2}> {
@@ -17,14 +17,16 @@ BRANCHING = """g (float[N] x, bool c) => (float[N] y, float[N] a) <float[1] w = 
 
 
 def regions_of(model):
-    return Regions(Context.of(Skeleton.borrowing(model)).main_facts())
+    return Regions(Facts.of_model(Skeleton.borrowing(model)))
 
 
 def test_a_boundary_has_what_subgraphs_read_in_the_order_of_first_use():
     regions = regions_of(parse(BRANCHING))
     assert regions.of([3]) == Region([3], ["c", "b", "x"], ["v"], ["y"])
     assert regions.of([2, 1]) == Region([1, 2], ["x"], ["v"], ["a", "b"])
-    assert regions.between({"a"}, ["y"]) == Region([0, 2, 3], ["a", "c", "x"], ["w"], ["v", "y"])
+    assert regions.of(regions.index.upstream(["y"], {"a"})) == Region(
+        [0, 2, 3], ["a", "c", "x"], ["w"], ["v", "y"]
+    )
 
 
 def test_a_subgraph_knows_the_weights_and_types_around_it():
@@ -32,7 +34,7 @@ def test_a_subgraph_knows_the_weights_and_types_around_it():
     regions = outer.inner(outer.index.nodes[3], 0)
     assert regions.of([1]) == Region([1], ["b"], ["u"], ["s"])
     assert regions.of([0, 1, 2]).inputs == ["b", "v"]
-    assert types.describe(regions.type_of("s")) == "float[N]"
+    assert types.describe(regions.facts.type_of("s")) == "float[N]"
 
 
 def test_an_input_of_a_body_hides_an_outer_weight():
@@ -48,7 +50,7 @@ def test_the_body_of_a_function():
         "g (float x) => (float y) { y = local.F(x) }"
         + function("F (a) => (r) { k = Constant<value_float=1.0>() t = Add(k, a) r = Neg(t) }")
     )
-    context = Context.of(Skeleton.borrowing(model))
+    context = Context(Skeleton.borrowing(model))
     regions = Regions(Facts(body_graph(model.functions[0]), {"": 18}, context, NoSurroundings()))
     assert regions.of([1, 2]) == Region([1, 2], ["a"], ["k"], ["r"])
 
@@ -71,10 +73,10 @@ def test_a_type_has_only_the_symbols_of_the_inputs():
             my=1,
         )
     )
-    assert types.describe(regions.type_of("t")) == "float[N,3]"
-    assert types.describe(regions.type_of("found")) == "int64[2,?]"
-    assert types.describe(regions.type_of("u")) == "float"
-    assert regions.type_of("lost") is None
+    assert types.describe(regions.facts.type_of("t")) == "float[N,3]"
+    assert types.describe(regions.facts.type_of("found")) == "int64[2,?]"
+    assert types.describe(regions.facts.type_of("u")) == "float"
+    assert regions.facts.type_of("lost") is None
 
 
 def test_the_ports_of_a_real_layer():
@@ -83,4 +85,4 @@ def test_the_ports_of_a_real_layer():
     region = regions.of(layer.positions())
     assert (region.activations, region.outputs) == (["add_17", "where"], ["add_178"])
     assert region.weights[0] == "m.vit.layers.0.layernorm_before.weight"
-    assert types.describe(regions.type_of("add_178")).endswith(",17,32]")
+    assert types.describe(regions.facts.type_of("add_178")).endswith(",17,32]")

@@ -6,8 +6,8 @@ import pytest
 from support import HAS_SOUND_ATTENTION, MODELS, parse
 
 import onnxlink
-from onnxlink.analysis.facts import value_types
 from onnxlink.graph.types import describe
+from onnxlink.infer.facts import Facts
 from onnxlink.storage.skeleton import Skeleton
 from reading.tools import assert_runs_as, normal
 
@@ -16,7 +16,8 @@ STALE = "<float[1,4,1,1] a>"
 
 
 def types_in(model):
-    return {name: describe(t) for name, t in value_types(Skeleton.borrowing(model)).items()}
+    facts = Facts.of_model(Skeleton.borrowing(model))
+    return {name: describe(facts.type_of(name)) for name in facts.index.producers}
 
 
 def softmax(x):

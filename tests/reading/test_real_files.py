@@ -100,7 +100,7 @@ def test_a_wrong_output_size_stays_the_sources_fault_when_its_node_is_rewritten(
 
 def test_a_part_with_a_missing_import_links():
     net = parse("net (float[N,4] x) => (float[N,4] y) { y = com.microsoft.Gelu(x) }")
-    post = parse("post (float[N,4] y) => (float[N,4] z) { z = Abs(y) }")
+    post = parse("post (float[N,M] y) => (float[N,M] z) { z = Abs(y) }")
     feeds = {"x": normal(2, 4)}
     assert_runs_as(onnxlink.chain(net, post), feeds, {"z": abs(run(net, feeds)["y"])})
 

@@ -10,14 +10,9 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 from onnxlink.analysis.equal_tensors import equal_groups
 from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id
+from onnxlink.graph.constants import constant_tensor
 from onnxlink.graph.imports import versions_of
-from onnxlink.graph.walk import (
-    all_graphs,
-    all_nodes,
-    attribute_graphs,
-    constant_tensor,
-    with_inner_nodes,
-)
+from onnxlink.graph.walk import all_graphs, all_nodes, attribute_graphs, with_inner_nodes
 from onnxlink.storage.skeleton import Skeleton
 
 Numbers = MutableMapping[str, Hashable]  # equal for values that are always equal

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from onnx import NodeProto, TypeProto, helper
+from onnx import NodeProto
 
 from onnxlink._stack import lazy
-from onnxlink.analysis.facts import Context, Facts
-from onnxlink.analysis.ranks import past_reshapes
-from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
-from onnxlink.graph.edit import copy_of
-from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import initializer_names
+from onnxlink.infer.facts import Facts
 from onnxlink.storage.skeleton import Skeleton
 
 # What these make from weights alone is a weight too: the same numbers in another form.
@@ -54,7 +50,7 @@ class Regions:
         """The regions of a sorted copy of the model."""
         copy = skeleton.copy()
         Index(copy.proto.graph).sort()
-        return cls(Context.of(copy).main_facts())
+        return cls(Facts.of_model(copy))
 
     def inner(self, node: NodeProto, position: int) -> Regions:
         """The regions of `subgraphs(node)[position]`."""
@@ -74,10 +70,6 @@ class Regions:
         activations = [name for name in inputs if not self.is_weight(name)]
         return Region(ordered, activations, list(filter(self.is_weight, inputs)), outputs)
 
-    def between(self, inputs: Collection[str], outputs: Iterable[str]) -> Region:
-        """The nodes that compute `outputs`, going back no further than `inputs`."""
-        return self.of(self.index.upstream(outputs, inputs))
-
     def is_weight(self, name: str) -> bool:
         """Whether the value is an initializer or a Constant, or only another form of those."""
         if self._outer is not None and name not in self.index.defined:
@@ -86,40 +78,6 @@ class Regions:
 
     def makes_weights(self, position: int) -> bool:
         return any(name in self._weights for name in self.index.nodes[position].output[:])
-
-    def type_of(self, name: str) -> TypeProto | None:
-        """The type to declare for a value on a boundary, or None if its element type is unknown.
-
-        The only symbolic sizes in it are those of the model's inputs. Inference numbers the
-        symbols that it makes up anew on each run, so they would promise equal sizes by chance.
-        """
-        known = self.inferred_type(name)
-        if known is None or not types.is_known(known):
-            element = self.facts.element_type(name)
-            return helper.make_tensor_type_proto(element, None) if element else None
-        type_ = copy_of(known)
-        for dimension in types.dimensions(type_):
-            size = types.size_of(dimension)
-            types.set_size(
-                dimension, size if isinstance(size, int) or size in self._symbols else None
-            )
-        return type_
-
-    def inferred_type(self, name: str) -> TypeProto | None:
-        """What the facts say, with a rank wherever one can be found."""
-        known = self.facts.shaped_type_of(name)
-        if known is not None and types.shape_of(known) is None:
-            return self._past_reshapes.shaped_type_of(name) or known
-        return known
-
-    @lazy
-    def _past_reshapes(self) -> Facts:
-        return past_reshapes(self.facts)
-
-    @lazy
-    def _symbols(self) -> set[types.Size]:
-        inputs = feedable_inputs(self.facts.context.skeleton.proto).values()
-        return {size for value in inputs for size in types.shape_of(value.type) or ()}
 
     @lazy
     def _weights(self) -> set[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from onnx import TypeProto
@@ -12,17 +13,20 @@ from onnxlink._report import Report
 from onnxlink.analysis.lookup import captured_values
 from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of, part_of
-from onnxlink.check.faults import check_against
-from onnxlink.glue.fitting import fitted
-from onnxlink.linking.parts import WiredPart
+from onnxlink.check.faults import check_against, new_misfit
+from onnxlink.glue.fitting import fitted, is_glue
+from onnxlink.graph.index import Index
 from onnxlink.origins.artifact import Artifact, Values
 from onnxlink.origins.edited import Edited
+from onnxlink.passes.declarations import redeclare
 from onnxlink.passes.edit import bind as binding
 from onnxlink.passes.edit import insert as inserting
 from onnxlink.passes.edit import metadata as descriptions
 from onnxlink.passes.edit.fix import Sizes
+from onnxlink.passes.edit.insert import Insertion
 from onnxlink.passes.edit.rename import rename_values
-from onnxlink.passes.specialize import redeclare, specialize
+from onnxlink.passes.fold import fold
+from onnxlink.passes.pin_sizes import pin_sizes
 from onnxlink.passes.training import drop_training_info
 from onnxlink.storage.skeleton import Skeleton
 
@@ -63,12 +67,23 @@ def edit(
             sizes.fix(fix)
             sizes.set_shapes(shapes)
             bound = binding.bind(skeleton, bind, sizes, report)
-            fixed = sizes.settle()
-            inserted, stale = _insert(skeleton, parts, fixed, report)
-            if fix or shapes or bind:
-                report.add(specialize(skeleton, fixed, bound, stale.symbols))
-            elif stale.names:
-                redeclare(skeleton, stale.names, stale.symbols)
+            sizes.settle()
+            changed = binding.withdraw_declarations(skeleton, bound, artifact.skeleton)
+            changed |= _insert(skeleton, parts, inserted, report)
+            if is_narrowed := bool(fix or shapes or bind):
+                changed = Index(skeleton.proto.graph).depending_on(
+                    changed
+                )  # before some are folded
+                report.add(fold(skeleton, bound))
+            report.add(pin_sizes(skeleton))
+            facts = redeclare(skeleton, changed, everywhere=is_narrowed)
+            sizes.pass_on_declared(facts)
+            given = [artifact, *(part for part in parts.values() if not is_glue(part))]
+            if misfit := new_misfit(facts, [each.skeleton for each in given]):
+                raise LinkError(
+                    f"The edit contradicts the model: {misfit}. Check the sizes; "
+                    "`onnxlink inspect` shows those of the inputs."
+                )
         renamed = rename_values(skeleton, rename, report) if rename else {}
         descriptions.set_metadata(skeleton.proto, metadata, report)
         if strip:
@@ -92,19 +107,22 @@ def _mapping(given: Any, parameter: str, values: type = object) -> dict[str, Any
 
 
 def _insert(
-    skeleton: Skeleton, parts: Mapping[str, Artifact], fixed: Mapping[str, int], report: Report
-) -> tuple[dict[str, Artifact], inserting.Stale]:
-    """Returns the part that went in after each value, in topological order."""
-    if not parts:
-        return {}, inserting.Stale()
+    skeleton: Skeleton, parts: Mapping[str, Artifact], inserted: dict[str, Artifact], report: Report
+) -> set[str]:
+    """Notes in `inserted` the part that goes in after each value, in topological order."""
     asked: dict[str, Artifact] = {}
     for pattern, _, value in captured_values(skeleton, parts):
         if asked.setdefault(value, parts[pattern]) is not parts[pattern]:
             raise LinkError(f"Two parts are to follow {value!r}. Chain them into one.")
-    inserted: dict[str, Artifact] = {}
+    typed: dict[tuple[Artifact, bytes], Artifact] = {}
 
-    def part_for(value: str, type_: TypeProto) -> WiredPart:
-        inserted[value] = part = fitted(asked[value], [type_])
-        return WiredPart(part.name, part.skeleton)
+    def fit(value: str, type_: TypeProto) -> Skeleton:
+        if (key := (asked[value], type_.SerializeToString())) not in typed:
+            typed[key] = fitted(asked[value], [type_])
+        inserted[value] = typed[key]
+        return typed[key].skeleton
 
-    return inserted, inserting.insert(skeleton, asked, part_for, fixed, report)
+    insertions = {
+        v: Insertion(part.name, part.skeleton, partial(fit, v)) for v, part in asked.items()
+    }
+    return inserting.insert(skeleton, insertions, report) if asked else set()

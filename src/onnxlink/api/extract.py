@@ -21,6 +21,7 @@ from onnxlink.passes.convert import on_a_copy
 from onnxlink.passes.extract import Piece
 from onnxlink.passes.extract import extract as extract_pass
 from onnxlink.passes.extract.extractor import Extractor
+from onnxlink.passes.pin_sizes import pin_sizes
 
 
 def extract(
@@ -66,6 +67,7 @@ def piece_artifact(
     if targets := requested_versions(opset):
         skeleton, report = on_a_copy(skeleton.copy, targets, convert_pass)
         piece.report.add(report)
+    piece.report.add(pin_sizes(skeleton))
     ends = (*skeleton.proto.graph.input, *skeleton.proto.graph.output)
     tensors = (value for value in ends if value.type.HasField("tensor_type"))
     if unranked := [value.name for value in tensors if types.shape_of(value.type) is None]:

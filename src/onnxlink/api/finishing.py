@@ -12,9 +12,10 @@ from onnxlink.check.faults import check_against
 from onnxlink.glue.fitting import is_glue
 from onnxlink.linking.producer import pass_on_identity
 from onnxlink.origins.artifact import Artifact
+from onnxlink.passes.declarations import drop_stale_shapes
 from onnxlink.passes.dedupe import store_once
 from onnxlink.passes.ir_version import settle_link
-from onnxlink.passes.loosen import loosen
+from onnxlink.passes.pin_sizes import pin_sizes
 
 
 def finished(artifact: Artifact, report: Report, *, verified: bool) -> Model:
@@ -36,7 +37,8 @@ def finished_link(artifact: Artifact, report: Report, *, dedupe: bool, verified:
     # A part that was dropped whole still owns its files.
     skeleton.files = list(dict.fromkeys(file for source in sources for file in source.files))
     report.add(settle_link(skeleton, deciding or sources))
-    report.add(loosen(skeleton))
+    report.add(pin_sizes(skeleton))
+    report.add(drop_stale_shapes(skeleton))
     if dedupe:
         report.add(store_once(skeleton))
     check_against(skeleton, sources, may_lack_rank=True)

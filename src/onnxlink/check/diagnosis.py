@@ -13,32 +13,30 @@ from typing import Any, NamedTuple
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, checker, shape_inference
 
-from onnxlink.analysis.claims import withdraw_claims
-from onnxlink.analysis.dependents import Dependents, with_typed_inputs
-from onnxlink.analysis.inference import ONNX_FAILURES
-from onnxlink.fast import NodeTable
-from onnxlink.graph.calls import misleading_nodes
-from onnxlink.graph.edit import copy_of, remove_where
+from onnxlink.check.inference import node_faults
+from onnxlink.fast import NameScan
+from onnxlink.graph.calls import MOST_INLINED_NODES, CallGraph, callee_id
+from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import versions_of
 from onnxlink.graph.walk import (
     all_nodes,
+    default_graphs,
     describe_node,
     initializer_names,
     model_nodes,
-    owners,
-    root_graphs,
     subgraphs,
 )
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.operators import ONNX_FAILURES
+from onnxlink.storage.skeleton import Skeleton
 
 # What differs between the same fault in a source and in a result: names, and version numbers.
 _PARTICULARS = re.compile(r"==> Context.*|\(.*?\)|name: .*|'[^']*'|\d+|\[\w+Error\]", re.DOTALL)
-# Nodes are numbered for inference, which names each node on the way to a fault.
-_FAILING_NODE = re.compile(r"\(op_type:[^,]*, node name: #(\d+)\): ")
-_ONLY_A_PATH = re.compile(r"(\[\w+Error\]|Inference error\(s\):|\s)*")
 _UNREAD_WEIGHT = "external tensors"  # inference wanted the values of a stub
-_MOST_ROUNDS = 10
 
-WRONG_SHAPE = "a declared shape is wrong"
+
+# onnx's inference copies all the values around each subgraph. Above this, that takes seconds.
+_MOST_COPIED_VALUES = 2_000_000
 
 
 class Spot(NamedTuple):
@@ -59,28 +57,53 @@ def structure_error(model: ModelProto) -> str | None:
 
 
 def passes_full_check(model: ModelProto) -> bool:
-    """Whether onnx's checker and its strict inference both accept the model, which is quick."""
-    if misleading_nodes(model):
-        return not structure_error(model)
+    """True if onnx's checker and its strict inference both accept the model, which is quick."""
+    if not _onnx_can_infer(model):
+        return False
     message = _error_of(checker.check_model, model, full_check=True)
     if message is None or _UNREAD_WEIGHT not in message:
         return message is None
     return not (structure_error(model) or _inference_error(model))
 
 
-def diagnose(model: ModelProto, *, is_source: bool = False) -> list[Fault]:
-    """A result with nodes that mislead inference is not inferred, as in `passes_full_check`.
+def _onnx_can_infer(model: ModelProto) -> bool:
+    """It takes too long on some models, and reads a graph argument's names in the wrong scope."""
+    op_types = NameScan(model.graph).op_types()
+    if sum(map(op_types.count, ("If", "Loop", "Scan"))) * len(op_types) > _MOST_COPIED_VALUES:
+        return False
+    if not model.functions:
+        return True
+    calls = CallGraph(model)
+    if calls.inlined_size() > MOST_INLINED_NODES or any(map(default_graphs, model.functions)):
+        return False
+    return not any(
+        callee_id(node) in calls.functions and subgraphs(node) for node in model_nodes(model)
+    )
 
-    A source is inferred without them, since its result may have lost them.
-    """
+
+def diagnose(skeleton: Skeleton, *, is_source: bool = False) -> list[Fault]:
+    """A source also has the faults that may come to light only in a result."""
+    model = skeleton.proto
     faults = list(_structure_faults(model))
     if not faults and (message := structure_error(model)):
         faults.append(_fault(message, Spot("")))
-    if is_source or not misleading_nodes(model):
-        unsound = {fault.place for fault in faults}
-        faults += _type_faults(copy_of(model), unsound, with_claims=True)
-        # A wrong claim ends the inference of its subgraph, and misleads that of its readers.
-        faults += _type_faults(copy_of(model), unsound, with_claims=False)
+    unsound = {fault.place for fault in faults}
+    for node, reason, is_in_function, value in node_faults(
+        Facts.of_model(skeleton), with_doubts=is_source
+    ):
+        if _place_of(node) not in unsound:
+            fault = _fault(reason, Spot(value) if value else _place_of(node), is_in_function)
+            faults.append(replace(fault, message=f"{describe_node(node)}: {fault.message}"))
+    # What is left is where onnx's inference and the engine disagree.
+    if (
+        (is_source or not faults)
+        and _onnx_can_infer(model)
+        and (message := _inference_error(model))
+    ):
+        first = message.partition("\n")[0]
+        if "[TypeInferenceError]" not in first:  # it also fails for want of a type
+            fault = _fault(first.rpartition("Error] ")[2], Spot(""))
+            faults.append(replace(fault, message=one_line(first)))
     return list(dict.fromkeys(faults))
 
 
@@ -201,63 +224,3 @@ def _hollow(node: NodeProto) -> NodeProto:
 def _inference_error(model: ModelProto) -> str | None:
     message = _error_of(shape_inference.infer_shapes, model, check_type=True, strict_mode=True)
     return None if message is None or _UNREAD_WEIGHT in message.partition("\n")[0] else message
-
-
-def _type_faults(model: ModelProto, unsound: set[Spot], *, with_claims: bool) -> Iterator[Fault]:
-    """Uses `model` up. Some faults end inference, so it runs again without the nodes at fault."""
-    nodes = [
-        NodeProto(name=n.name, op_type=n.op_type, input=n.input, output=n.output)
-        for n in model_nodes(model)
-    ]
-    first_in_function = sum(1 for graph in root_graphs(model) for _ in all_nodes(graph))
-    for number, node in enumerate(model_nodes(model)):
-        node.name = f"#{number}"
-    if not with_claims:
-        withdraw_claims(model, NodeTable(model.graph))
-    removed = {f"#{number}" for number, node in enumerate(nodes) if _place_of(node) in unsound}
-    removed.update(node.name for node in misleading_nodes(model))
-    dependents = Dependents(model)
-    never_typed = dependents.of_removed(removed)
-    for _ in range(_MOST_ROUNDS):
-        for owner in owners(model):
-            _remove_nodes(owner, removed)
-        if (text := _inference_error(model)) is None:
-            return
-        _, *pieces = _FAILING_NODE.split(text)
-        if not pieces:
-            yield _fault(text, Spot(""))
-            return
-        numbers = list(map(int, pieces[::2]))
-        typed = with_typed_inputs(model, stopped={f"#{number}" for number in numbers})
-        at_fault, starved = set[str](), set[str]()
-        outer = 0  # the node outside functions that is at fault, or that calls the one at fault
-        untyped: set[str] = set()  # the nodes that depend on a failed one, in the call `outer`
-        for number, cause in zip(numbers, pieces[1::2], strict=True):
-            if number < first_in_function:
-                outer, untyped = number, set()
-            dependents.add(name := f"#{number}", untyped)
-            if _ONLY_A_PATH.fullmatch(cause):
-                continue
-            # A node also fails for want of the types that a failed node should have given.
-            has_types = f"#{outer}" in typed
-            (at_fault if has_types else starved).add(f"#{outer}")
-            is_dependent = name in untyped or name in never_typed
-            if has_types and not is_dependent and _UNREAD_WEIGHT not in cause:
-                yield _type_fault(cause, nodes[number], number >= first_in_function)
-        removed |= at_fault or starved
-
-
-def _type_fault(cause: str, node: NodeProto, is_in_function: bool) -> Fault:
-    cause = re.sub(r" for node name #\d+", "", cause)
-    fault = _fault(cause, _place_of(node), is_in_function)
-    fault = replace(fault, message=f"{describe_node(node)}: {fault.message}")
-    if "existing shape differ" in cause:  # the value's fault, whichever operator makes it
-        return replace(fault, kind=WRONG_SHAPE, place=Spot(fault.place.name))
-    return fault
-
-
-def _remove_nodes(owner: GraphProto | FunctionProto, names: set[str]) -> None:
-    remove_where(owner.node, lambda node: node.name in names)
-    for node in owner.node:
-        for graph in subgraphs(node):
-            _remove_nodes(graph, names)

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from onnx import ModelProto, SparseTensorProto, TensorProto
+from onnx import ModelProto, NodeProto, SparseTensorProto, TensorProto
 
 from onnxlink._errors import InvalidModelError, warn
-from onnxlink.analysis.facts import Context
 from onnxlink.check.diagnosis import (
-    WRONG_SHAPE,
     Fault,
     Spot,
     diagnose,
@@ -19,9 +17,11 @@ from onnxlink.check.diagnosis import (
     places,
     structure_error,
 )
-from onnxlink.graph.index import Index
-from onnxlink.graph.types import forget_declared_unknowns, shape_conflict
-from onnxlink.graph.walk import all_graphs, by_name, declarations, model_nodes
+from onnxlink.graph.types import forget_declared_unknowns
+from onnxlink.graph.walk import all_graphs, describe_node, model_nodes
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.known import fixed
+from onnxlink.infer.rules import SHAPE_READERS
 from onnxlink.storage.damage import require_readable_depth
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import VALUE_FIELDS, stub_key
@@ -31,7 +31,7 @@ _NO_RANK = "Field 'shape' of 'type' is required but missing"
 
 def check(result: Skeleton) -> None:
     """Raise for any fault that onnx's basic checker finds."""
-    if structure_error(result.proto) and (message := structure_error(_checkable(result))):
+    if structure_error(result.proto) and (message := structure_error(_checkable(result).proto)):
         require_readable_depth(result.proto)
         raise InvalidModelError(f"The result is not a valid model: {one_line(message)}")
 
@@ -43,11 +43,11 @@ def check_against(
 
     onnxruntime runs many files that the checker rejects, so sources are never refused.
     """
-    if passes_full_check(result.proto) or passes_full_check(model := _checkable(result)):
+    if passes_full_check(result.proto) or passes_full_check((copy := _checkable(result)).proto):
         return
     require_readable_depth(result.proto)
-    faults = diagnose(model)
-    new = _new_faults(faults, model, list(sources))
+    faults = diagnose(copy)
+    new = _new_faults(faults, copy.proto, list(sources)) if faults else []
     for fault in new:
         if not (may_lack_rank and _NO_RANK in fault.message):
             raise InvalidModelError(f"The result is not a valid model: {fault.message}")
@@ -57,21 +57,42 @@ def check_against(
         warn(f"onnx's checker rejects the result{origin}: {fault.message}")
 
 
+def new_misfit(result: Facts, sources: Iterable[Skeleton]) -> str | None:
+    """A node of the main graph that cannot run rightly on what now reaches it, as a clause."""
+    misfits = _misfits(result)
+    others = (_misfits(Facts.of_model(source)) for source in sources if misfits)
+    inherited = {(node.op_type, reason) for found in others for node, reason in found}
+    for node, reason in misfits:
+        if (node.op_type, reason) not in inherited:
+            names = dict.fromkeys(filter(None, node.input))
+            read = " and ".join(f"{name!r} ({result.known(name).describe()})" for name in names)
+            return f"{describe_node(node)} cannot take {read}: {reason}"
+    return None
+
+
+def _misfits(facts: Facts) -> list[tuple[NodeProto, str]]:
+    facts.infer_all()
+    readers = [node for node in facts.index.nodes if node.op_type in SHAPE_READERS and node.input]
+    read = [(node, facts.known(node.input[0])) for node in readers]
+    reason = "onnxruntime would fold it to the fixed size that onnx wrongly infers"
+    return facts.misfits + [
+        (n, reason) for n, k in read if fixed(k.onnx_shape) and not fixed(k.shape)
+    ]
+
+
 def _new_faults(faults: list[Fault], result: ModelProto, sources: list[Skeleton]) -> list[Fault]:
     """A place is traced to a source by its name, without the folders that were put before it."""
     old: Counter[Fault] = Counter()
     for source in sources:
         old.update(diagnose(_checkable(source), is_source=True))
-    if any(fault.kind == WRONG_SHAPE for fault in faults):
-        old |= Counter(fault for source in sources for fault in set(_stale_shapes(source)))
     by_place = {(fault.kind, fault.place.name): fault for fault in old}
     unmatched = []
     for fault in faults:
         keys = ((fault.kind, name) for name in _former_names(fault.place))
-        if (twin := next(filter(None, map(by_place.get, keys)), None)) is None:
+        if (same := next(filter(None, map(by_place.get, keys)), None)) is None:
             unmatched.append(fault)
-        elif not twin.is_in_function:
-            old[twin] -= 1
+        elif not same.is_in_function:
+            old[same] -= 1
     if not unmatched:
         return []
     before = {place for source in sources for place in places(source.proto)}
@@ -91,28 +112,15 @@ def _not_renamed(
     new = []
     for fault in faults:
         name, operator = fault.place
-        twins = spare[fault.kind, operator]
+        alike = spare[fault.kind, operator]
         is_traced = any(Spot(former, operator) in before for former in _former_names(fault.place))
-        if twins and twins[0].is_in_function:  # a body has any number of copies, under any names
+        if alike and alike[0].is_in_function:  # a body has any number of copies, under any names
             continue
-        if not twins or is_traced or (Spot(name) in before and Spot(twins[-1].place.name) in after):
+        if not alike or is_traced or (Spot(name) in before and Spot(alike[-1].place.name) in after):
             new.append(fault)
         else:
-            twins.pop()
+            alike.pop()
     return new
-
-
-def _stale_shapes(source: Skeleton) -> Iterator[Fault]:
-    """Declared shapes that are wrong for some input. They may come to light only in a result."""
-    trial = Context.of(source).main_facts().inference.at_trial_size().graph
-    found = by_name(value for graph in all_graphs(trial) for value in declarations(graph))
-    for graph in all_graphs(source.proto.graph):
-        index = Index(graph)
-        for value in declarations(graph):
-            node, twin = index.producer(value.name), found.get(value.name)
-            if node and twin and shape_conflict(value.type, twin.type):
-                for name in {value.name, node.output[0]}:
-                    yield Fault(WRONG_SHAPE, Spot(name), "")
 
 
 def _former_names(place: Spot) -> Iterator[str]:
@@ -120,7 +128,7 @@ def _former_names(place: Spot) -> Iterator[str]:
     return ("/".join(folders[start:]) for start in range(len(folders)))
 
 
-def _checkable(skeleton: Skeleton) -> ModelProto:
+def _checkable(skeleton: Skeleton) -> Skeleton:
     """A copy without what only looks like a fault: `-1` as a size, and certain stubs."""
     copy = skeleton.copy()
     forget_declared_unknowns(copy.proto)
@@ -132,7 +140,7 @@ def _checkable(skeleton: Skeleton) -> ModelProto:
             for field in (*VALUE_FIELDS, "data_location", "external_data"):
                 half.ClearField(field)
             half.dims[:1] = [0]
-    return copy.proto
+    return copy
 
 
 def _sparse_stubs(model: ModelProto) -> list[SparseTensorProto]:

@@ -51,6 +51,6 @@ def some_text(text: str) -> str:
 
 
 def whole_number(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,19}", text.strip()):
+    if not re.fullmatch(r"[0-9]{1,20}", text.strip()):
         raise ValueError(text)
     return int(text)

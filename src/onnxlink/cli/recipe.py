@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from onnxlink._errors import LinkError, about
@@ -31,11 +33,26 @@ _LOOP = ("step", "carry", "count", "until", "index", "collect", "empty")
 _VERIFY = ("inputs", "dims", "rtol", "atol", "strict", "custom_ops")
 
 
+_MOST_INCLUDED, _DEEPEST = 300, 32
+
+
+class _TooManyRecipesError(Exception):
+    """Passes the inner recipes, so that only the outermost is named."""
+
+
 class Recipe:
-    def __init__(self, path: Path, _within: tuple[Path, ...] = ()) -> None:
-        self._path, self._within = path, (*_within, Path(os.path.realpath(path)))
+    def __init__(self, path: Path, _outer: Recipe | None = None) -> None:
+        within: list[Path] = [] if _outer is None else _outer._within
+        self._path = path
+        self._within: list[Path] = [*within, Path(os.path.realpath(path))]
+        self._included: Iterator[int] = count() if _outer is None else _outer._included
+        if next(self._included) > _MOST_INCLUDED or len(within) > _DEEPEST:
+            raise _TooManyRecipesError(
+                f"It includes more than {_MOST_INCLUDED} recipes in all, or nests them more than "
+                f"{_DEEPEST} deep. Write some of them to files first."
+            )
         with about(path):
-            if self._within[-1] in _within:
+            if self._within[-1] in within:
                 raise LinkError("the recipe includes itself.")
             self._table = Table.read(path)
             if (format_ := self._table.get("format", int)) not in (None, FORMAT):
@@ -48,7 +65,12 @@ class Recipe:
     def build(self, choices: Choices | None = None) -> Model:
         """`choices` win over the recipe's own."""
         with about(self._path):
-            model = self._build(self._table, choices or Choices())
+            try:
+                model = self._build(self._table, choices or Choices())
+            except _TooManyRecipesError as error:
+                if len(self._within) > 1:
+                    raise
+                raise LinkError(str(error)) from None
         return Model(replace(artifact_of(model), name=as_identifier(self._path.stem)))
 
     def _delivery(self) -> Delivery:
@@ -165,7 +187,7 @@ class Recipe:
             return Model(spelled_operator(value))
         path = table.path(key)
         assert path is not None
-        return Recipe(path, self._within).build(choices) if is_recipe(path) else load(path)
+        return Recipe(path, self).build(choices) if is_recipe(path) else load(path)
 
 
 def built(blueprint: Blueprint, choices: Choices) -> Model:

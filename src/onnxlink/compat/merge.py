@@ -18,7 +18,7 @@ from onnxlink.graph.walk import by_name, initializer_names, used_names
 from onnxlink.linking.linker import Options, link
 from onnxlink.linking.parts import End, Feed, Proposal, WireChecker, WiredPart, type_offered
 from onnxlink.linking.pruning import prune_parts, remove_inputs
-from onnxlink.opsets.refusal import opset_name
+from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
 _RECONCILE = "Pass reconcile=True to merge_models to have that resolved."

@@ -1,8 +1,8 @@
-"""The sizes and types that a graph declares, without touching its values one by one."""
+"""The sizes that a graph declares, without touching its values one by one."""
 
 from __future__ import annotations
 
-from onnx import GraphProto, TypeProto
+from onnx import GraphProto
 
 from onnxlink.fast.columns import NodeTable
 from onnxlink.fast.views import VIEWS
@@ -24,9 +24,3 @@ def declared_sizes(graph: GraphProto | NodeTable) -> set[int | str]:
         else:
             pending += [inner for _, inner in view.ListFields()]
     return found
-
-
-def declared_types(graph: GraphProto) -> list[TypeProto]:
-    """The distinct types of a graph's own inputs and value_info."""
-    view = VIEWS["GraphTypeRows"].FromString(graph.SerializeToString())
-    return list(map(TypeProto.FromString, {*view.input.type[:], *view.value_info.type[:]}))

@@ -49,8 +49,6 @@ _FIELDS = {
     "FunctionTails": ("FunctionProto", "node:[Tail]"),
     "GraphTypes": ("GraphProto", "node:NodeTypes input:Typed output:Typed value_info:Typed"),
     "OwnTypes": ("GraphProto", "input:Typed output:Typed value_info:Typed"),
-    "GraphTypeRows": ("GraphProto", "input:TypeRows value_info:TypeRows"),
-    "TypeRows": ("ValueInfoProto", "type:[bytes]"),
     "NodeTypes": ("NodeProto", "attribute:AttributeTypes"),
     "AttributeTypes": ("AttributeProto", "g:GraphTypes graphs:GraphTypes"),
     "Typed": ("ValueInfoProto", "type:Type"),

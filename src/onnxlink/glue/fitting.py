@@ -11,7 +11,7 @@ from onnxlink._errors import LinkError, about, listing
 from onnxlink._text import counted
 from onnxlink.glue import ports
 from onnxlink.glue.checking import check_and_mend, places
-from onnxlink.glue.inferring import infer_outputs
+from onnxlink.glue.output_types import infer_outputs
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.edit import copy_of, remove_where
@@ -82,7 +82,7 @@ def fitted(
     with about(artifact.name):
         constants = _type_inputs(skeleton.proto.graph, input_types)
         nodes = places(skeleton.proto, origin.lines)
-        infer_outputs(skeleton.proto, nodes, constants, output_types or ())
+        infer_outputs(skeleton, nodes, constants, output_types or ())
     return replace(artifact, skeleton=skeleton, origin=replace(origin, form="graph"))
 
 

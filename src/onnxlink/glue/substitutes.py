@@ -5,40 +5,34 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from onnx import AttributeProto, NodeProto, helper
+from onnx import AttributeProto, helper
 from onnx.defs import OpSchema
 
 from onnxlink._errors import LinkError
 from onnxlink._text import brief
+from onnxlink.check.ports import may_miss_fixed_sizes
 from onnxlink.glue import fitting
 from onnxlink.glue.functions import called_function
-from onnxlink.glue.ports import set_operator_ports
 from onnxlink.graph import schemas, types
-from onnxlink.graph.edit import copy_of
+from onnxlink.graph.attributes import attribute_named
 from onnxlink.graph.imports import feedable_inputs, set_versions, versions_of
 from onnxlink.graph.walk import initializer_names
 from onnxlink.origins.artifact import Artifact
-from onnxlink.passes.host import may_miss_fixed_sizes
-from onnxlink.passes.replace.marking import Fit
+from onnxlink.passes.host import has_custom_operator
+from onnxlink.passes.replace.placing import Fit
 from onnxlink.passes.replace.sites import Port, Site, signature
 from onnxlink.storage.skeleton import Skeleton
 
 
 class Substitute:
     def __init__(self, artifact: Artifact, host: Skeleton) -> None:
-        self.name = artifact.name
+        self.name, self.model = artifact.name, artifact.skeleton.proto
         self._is_operator = fitting.has_open_ports(artifact)
         self._function = called_function(artifact)
         self._artifact = _at_home_in(host, artifact) if fitting.is_glue(artifact) else artifact
         self._inputs, self._outputs = _ports_of(artifact.skeleton)
         self._defaulted = set(initializer_names(artifact.graph))
         self._fitted: dict[Hashable, Skeleton] = {}
-
-    def sketch(self, node: NodeProto) -> Skeleton:
-        skeleton = self._artifact.skeleton.copy()
-        if self._is_operator:
-            set_operator_ports(skeleton.proto, [True] * len(node.input))
-        return skeleton
 
     def fit(self, site: Site) -> Fit:
         attributes = self._attributes_from(site)
@@ -99,7 +93,7 @@ class Substitute:
                 )
         if function is not None:
             values = site.defaults | values
-        return [_named(name, value) for name, value in values.items() if name in taken]
+        return [attribute_named(name, value) for name, value in values.items() if name in taken]
 
     def _skeleton_for(
         self, site: Site, given: Sequence[Port], attributes: Sequence[AttributeProto]
@@ -114,8 +108,8 @@ class Substitute:
         made = [port.type for port in site.outputs]
         key = count, len(fed), *(p and p.SerializeToString() for p in (*fed, *made, *attributes))
         if key not in self._fitted:
-            ports = [port for port in (*given, *site.outputs) if port.name]
-            if all(types.is_known(port.type) for port in ports):
+            ports = [*given, *(site.outputs if has_custom_operator(self.model) else ())]
+            if all(types.is_known(port.type) for port in ports if port.name):
                 self._fitted[key] = fitting.fitted(
                     self._artifact, fed, outputs=count, output_types=made, attributes=attributes
                 ).skeleton
@@ -152,9 +146,3 @@ def _require_types(pairs: Sequence[tuple[Port, Port]]) -> None:
     for own, parts in pairs:
         if own.name and (problem := types.conflict(own.type, parts.type)):
             raise LinkError(f"{own.name!r} does not suit {parts.name!r}: {problem}.")
-
-
-def _named(name: str, attribute: AttributeProto) -> AttributeProto:
-    copy = copy_of(attribute)
-    copy.name = name
-    return copy

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, helper
 
+from onnxlink.graph.edit import copy_of
+
 _INT, _INTS, _FLOATS = AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOATS
 _MOST_AXES = 8
 
@@ -45,3 +47,9 @@ def _integers(name: str, values: list[int]) -> AttributeProto:
 @lru_cache(maxsize=256)  # a model has few distinct ones
 def _axes(name: str, *values: int) -> AttributeProto:
     return AttributeProto(name=name, type=_INTS, ints=values)
+
+
+def attribute_named(name: str, attribute: AttributeProto) -> AttributeProto:
+    copy = copy_of(attribute)
+    copy.name = name
+    return copy

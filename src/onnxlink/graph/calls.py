@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
@@ -13,20 +13,16 @@ from onnxlink.fast import NodeTable
 from onnxlink.graph.imports import canonical
 from onnxlink.graph.walk import (
     all_nodes,
-    attribute_graphs,
     default_graphs,
-    defined_names,
-    free_names,
-    function_graphs,
     model_nodes,
     root_graphs,
-    subgraphs,
-    with_inner_nodes,
 )
 
 FunctionId = tuple[str, str, str]  # domain, name, overload
 
 MAX_CALL_DEPTH = 100
+# onnx and onnxruntime visit a function once for each path to it, so they get no model with more.
+MOST_INLINED_NODES = 200_000
 _MOST_PARSED_TABLES = 100
 
 
@@ -112,6 +108,18 @@ class CallGraph:
         """All that nodes refer to, apart from the local functions."""
         return set(self.root_uses).union(*self.uses.values()) - self.functions.keys()
 
+    def inlined_size(self) -> int:
+        """How many nodes a runtime makes of the model, since it inlines every call."""
+        sizes: dict[FunctionId, int] = {}
+        for id_ in self.callees_first:
+            sizes[id_] = sum(count * sizes.get(used, 1) for used, count in self.uses[id_].items())
+        return sum(count * sizes.get(used, 1) for used, count in self.root_uses.items())
+
+    def count(self, op_types: Collection[str]) -> int:
+        """How many nodes of these operators the file has."""
+        uses = [self.root_uses, *self.uses.values()]
+        return sum(count for used in uses for id_, count in used.items() if id_[1] in op_types)
+
     def _sorted(self) -> list[FunctionId]:
         if not any(self.callees.values()):
             return list(self.callees)
@@ -132,33 +140,6 @@ class CallGraph:
                     f"Calls nest more than {MAX_CALL_DEPTH} deep below the function "
                     f"{display_name(id_)!r}, which is more than ONNX allows."
                 )
-
-
-def misleading_nodes(model: ModelProto) -> list[NodeProto]:
-    """The nodes for which onnx's shape inference finds nothing, or the types of other values.
-
-    A graph argument reads the values of the place where it is written. onnx looks their names
-    up where it is used: in the callee, or in a subgraph that defines the same names.
-    """
-    ids = set(map(function_id, model.functions))
-    calls = (node for node in (model_nodes(model) if ids else ()) if callee_id(node) in ids)
-    found = [call for call in calls if any(map(free_names, subgraphs(call)))]
-    return found + [node for each in model.functions for node in _misreading_defaults(each, ids)]
-
-
-def _misreading_defaults(function: FunctionProto, ids: set[FunctionId]) -> Iterator[NodeProto]:
-    for default in function.attribute_proto[:]:
-        if read := {name for graph in attribute_graphs(default) for name in free_names(graph)}:
-            defined = map(defined_names, function_graphs(function))
-            is_hidden = any(map(read.intersection, defined))
-            for node in all_nodes(function):
-                if (is_hidden or callee_id(node) in ids) and _refers_to(node, default.name):
-                    yield node
-
-
-def _refers_to(node: NodeProto, parameter: str) -> bool:
-    attributes = (each for inner in with_inner_nodes(node) for each in inner.attribute[:])
-    return any(each.ref_attr_name == parameter for each in attributes)
 
 
 def rename_functions(model: ModelProto, new_names: Mapping[FunctionId, str]) -> None:

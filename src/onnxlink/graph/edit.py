@@ -59,3 +59,10 @@ def move_initializers(source: GraphProto, target: GraphProto, names: Collection[
     sparse = source.sparse_initializer[:]
     target.sparse_initializer.extend(s for s in sparse if s.values.name in names)
     remove_initializers(source, names)
+
+
+def move_contents(source: GraphProto, target: GraphProto) -> None:
+    """Move the weights, value_info and annotations, which is all that goes with some nodes."""
+    for field in ("initializer", "sparse_initializer", "value_info", "quantization_annotation"):
+        getattr(target, field).extend(getattr(source, field)[:])
+        source.ClearField(field)

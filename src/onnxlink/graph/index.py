@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -115,6 +116,13 @@ class Index:
                     pending += self.nodes[position].output[:]
         return found
 
+    def depending_on(self, names: Collection[str]) -> set[str]:
+        """`names`, and all the values that depend on them."""
+        return {
+            *names,
+            *(name for at in self.downstream(names) for name in self.nodes[at].output[:]),
+        }
+
     def needed(self, wanted: Iterable[str]) -> set[str]:
         """`wanted`, and the values that are read or made on the way to it."""
         names = set(wanted)
@@ -162,6 +170,9 @@ class Index:
         if replacements:
             self._set_nodes(spliced(self.nodes, replacements))
 
+    def prepend(self, nodes: Sequence[NodeProto]) -> None:
+        self._set_nodes([*nodes, *self.nodes])
+
     def replace_values(self, new: Mapping[str, str]) -> None:
         """Let all that read a value read another one, in subgraphs too.
 
@@ -196,20 +207,22 @@ class Index:
 
         Returns the values of outer graphs that this one no longer reads.
         """
-        lost: dict[str, int] = {}  # how many of its readers a value has lost
+        lost: Counter[str] = Counter()  # how many of its readers a value has lost
+
+        def is_needed(name: str) -> bool:
+            is_read = len(self.readers.get(name, ())) > lost[name]
+            return is_read or name in self.inputs or name in self.outputs
+
         unread: set[str] = set()
         pending = list(candidates)
         while pending:
-            name = pending.pop()
-            node = self.producer(name)
-            is_read = len(self.readers.get(name, ())) > lost.get(name, 0)
-            is_fixed = name in self.inputs or name in self.outputs
-            if is_read or is_fixed or name in unread or (node and len(node.output) > 1):
-                continue
-            unread.add(name)
-            for earlier in set(self.reads[self.producers[name]]) if node else ():
-                lost[earlier] = lost.get(earlier, 0) + 1
-                pending.append(earlier)
+            node = self.producer(name := pending.pop())
+            made = [name] if node is None else list(filter(None, node.output))
+            if name not in unread and not any(map(is_needed, made)):
+                unread.update(made)
+                read = set() if node is None else set(self.reads[self.producers[name]])
+                lost.update(read)
+                pending += read
         outer = unread - self.defined
         self.remove_values(unread - outer)
         return outer

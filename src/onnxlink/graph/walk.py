@@ -206,13 +206,6 @@ def describe_node(node: NodeProto) -> str:
     return f"the {node.op_type} node that makes {next(filter(None, node.output), '')!r}"
 
 
-def constant_tensor(node: NodeProto) -> TensorProto | None:
-    """The tensor of a Constant node that has one."""
-    if node.op_type != "Constant" or node.domain or len(node.output) != 1:
-        return None
-    return next((a.t for a in node.attribute[:] if a.name == "value" and a.HasField("t")), None)
-
-
 def by_name(values: Iterable[ValueInfoProto]) -> dict[str, ValueInfoProto]:
     return {value.name: value for value in values}
 

@@ -6,9 +6,10 @@ from itertools import combinations, islice
 
 from onnx import TypeProto
 
+from onnxlink.check.ports import differ_only_in_element
 from onnxlink.graph import types
 from onnxlink.graph.index import Index
-from onnxlink.linking.parts import End, WiredPart, differ_only_in_element
+from onnxlink.linking.parts import End, WiredPart
 
 _MOST_TRIES = 1000
 

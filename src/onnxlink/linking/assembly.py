@@ -49,7 +49,7 @@ class Assembly:
         else:
             self._reconcile(parts, pinned or {}, at_least)
         self._gather_descriptions(parts)
-        gather_functions(parts, self.skeleton, report)
+        gather_functions({part.name: part.skeleton for part in parts}, self.skeleton, report)
         self._graph_metadata = Metadata(self.graph.metadata_props)
 
     def require_default_domain(self, at_least: int = 0) -> None:
@@ -75,7 +75,7 @@ class Assembly:
         set_versions(self.model, versions)
         self.model.ir_version = max(part.skeleton.proto.ir_version for part in parts)
         for part in parts:
-            follow_imports(part, versions)
+            follow_imports(part.skeleton.proto, versions)
             set_ir_version(part.skeleton.proto, self.model.ir_version)
 
     def _gather_descriptions(self, parts: Sequence[WiredPart]) -> None:

@@ -11,17 +11,12 @@ from onnx import ValueInfoProto
 
 from onnxlink._errors import LinkError
 from onnxlink._text import printable
+from onnxlink.check.ports import differ_only_in_element
 from onnxlink.graph import types
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.walk import initializer_names
 from onnxlink.linking.advice import how_to_mend
-from onnxlink.linking.parts import (
-    End,
-    Feed,
-    WiredPart,
-    differ_only_in_element,
-    type_offered,
-)
+from onnxlink.linking.parts import End, Feed, WiredPart, type_offered
 from onnxlink.linking.wiring import Wiring
 from onnxlink.storage.skeleton import Skeleton
 

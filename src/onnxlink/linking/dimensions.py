@@ -10,6 +10,7 @@ from onnx import TypeProto
 from onnxlink._report import Rename, Report
 from onnxlink.graph import types
 from onnxlink.graph.names import Names
+from onnxlink.infer import formulas
 from onnxlink.linking.parts import WiredPart
 
 
@@ -55,10 +56,10 @@ class Dimensions:
                 elif may_name:
                     unnamed[symbol].append(dimension)
 
-        def new_name(symbol: str) -> str:
+        def new_name(symbol: str, wish: str) -> str:
             first, *others = [symbol] if symbol in self._shared else fed.get(symbol) or [None]
             is_joined = isinstance(first, str) and not others
-            name = str(first) if is_joined else self.claim(part, symbol)
+            name = str(first) if is_joined else self.claim(part, wish)
             for dimension in unnamed.get(symbol, ()):
                 dimension.dim_param = name
             is_ambiguous = symbol in fed and symbol in unnamed and not is_joined
@@ -69,10 +70,14 @@ class Dimensions:
     def detach(self, part: WiredPart, keep: Callable[[str], bool]) -> None:
         """Give new names to a part's symbols, for sizes that differ from those outside it."""
         uses = list(types.symbolic_dimensions(part.graph))
-        _rename(uses, lambda s: s if keep(s) else self._names.fresh(f"{part.name}_{s}"))
+        _rename(uses, lambda s, _: s if keep(s) else self._names.fresh(f"{part.name}_{s}"))
 
 
-def _rename(uses: Sequence[types.Dimension], new_name: Callable[[str], str]) -> None:
-    new = {symbol: new_name(symbol) for symbol in dict.fromkeys(use.dim_param for use in uses)}
+def _rename(uses: Sequence[types.Dimension], new_name: Callable[[str, str], str]) -> None:
+    """`new_name` gets a symbol and its wish: a formula such as `past + seq` follows its terms."""
+    symbols = dict.fromkeys(use.dim_param for use in uses)
+    new = {s: new_name(s, s) for s in symbols if formulas.terms(s) == [s]}
+    changed = {symbol: name for symbol, name in new.items() if name != symbol}
+    new |= {s: new_name(s, str(formulas.substituted(s, changed))) for s in symbols if s not in new}
     for use in uses:
         use.dim_param = new[use.dim_param]

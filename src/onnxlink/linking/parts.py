@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from onnxlink._errors import LinkError
-from onnxlink.analysis.sizes import OutputSizes
+from onnxlink.check.ports import ADD_A_CAST, require_fit
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import (
@@ -17,9 +17,9 @@ from onnxlink.graph.imports import (
     feedable_inputs,
     set_ir_version,
 )
+from onnxlink.infer.facts import Facts
+from onnxlink.passes.declarations import correct_values
 from onnxlink.storage.skeleton import Skeleton
-
-_ADD_A_CAST = "Put a Cast between them."
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class WireChecker:
         feed, given, target, wanted = wire
         given = feed.type_from(given or wanted)
         try:
-            require_fit(source, given, target, wanted, verb, "" if self._advise else _ADD_A_CAST)
+            require_fit(source, given, target, wanted, verb, "" if self._advise else ADD_A_CAST)
         except LinkError as error:
             advice = self._advise((feed, given, target, wanted)) if self._advise else ""
             raise LinkError(f"{str(error).rstrip()} {advice}".rstrip()) from None
@@ -142,27 +142,5 @@ def type_offered(skeleton: Skeleton, output: ValueInfoProto, wanted: TypeProto) 
     if not types.shape_conflict(output.type, wanted):
         return output.type
     corrected = copy_of(output)
-    OutputSizes(skeleton).correct(corrected)
+    correct_values(Facts.of_model(skeleton), [corrected])
     return output.type if types.shape_conflict(corrected.type, wanted) else corrected.type
-
-
-def differ_only_in_element(first: TypeProto, second: TypeProto) -> bool:
-    are_tensors = first.HasField("tensor_type") and second.HasField("tensor_type")
-    differ = types.kind_conflict(first, second) and not types.shape_conflict(first, second)
-    return are_tensors and bool(differ)
-
-
-def require_fit(
-    source: object,
-    source_type: TypeProto,
-    target: object,
-    target_type: TypeProto,
-    verb: str = "wire",
-    cast_advice: str = _ADD_A_CAST,
-) -> None:
-    if problem := types.conflict(source_type, target_type):
-        advice = f" {cast_advice}" if differ_only_in_element(source_type, target_type) else ""
-        raise LinkError(
-            f"Cannot {verb} {str(source)!r} ({types.describe(source_type)}) to {str(target)!r} "
-            f"({types.describe(target_type)}): {problem}.{advice}"
-        )

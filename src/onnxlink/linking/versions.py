@@ -12,9 +12,9 @@ from onnxlink.graph.imports import ANY_DEFAULT_OPSET, Versions, versions_of
 from onnxlink.linking.parts import WiredPart
 from onnxlink.opsets import steps
 from onnxlink.opsets.gaps import NEWEST_LOADED, new_gap
-from onnxlink.opsets.refusal import ConversionError, opset_name
 from onnxlink.opsets.target import convertible, operator_versions, rough_size
 from onnxlink.passes.convert import convert, with_nearest
+from onnxlink.rewrite.refusal import ConversionError, opset_name
 from onnxlink.storage.skeleton import Skeleton
 
 Moved = list[tuple[WiredPart, Skeleton, Report]]  # each part that moves, with its converted copy

@@ -9,12 +9,15 @@ from onnx import TypeProto
 
 from onnxlink._errors import LinkError
 from onnxlink._report import Report
-from onnxlink.analysis.facts import Context
-from onnxlink.analysis.sizes import Cause, OutputSizes
+from onnxlink.check.faults import new_misfit
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import by_name
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.known import Shape
+from onnxlink.infer.sizes import Symbol
 from onnxlink.linking.parts import End, WiredPart
+from onnxlink.passes.declarations import correct_values
 
 
 class WireSizes:
@@ -44,7 +47,7 @@ class WireSizes:
             for value in part.graph.input[:]:
                 if value.name in part.feeds:
                     self._wanted[part.feeds[value.name].source].append(value.type)
-        self._causes: dict[End, list[Cause] | None] = {}
+        self._shapes: dict[End, Shape | None] = {}
         self._assured: dict[tuple[End, int, int], bool] = {}
         self._doubts: list[str] = []
         self._has_fixed_an_input = True
@@ -63,12 +66,12 @@ class WireSizes:
     def correct_outputs(self) -> None:
         """For parts that become subgraphs, where a runtime holds them to their claims."""
         for part in self._parts.values():
-            self._correct(part, OutputSizes(part.skeleton), by_name(part.graph.output))
+            self._correct(part, Facts.of_model(part.skeleton), by_name(part.graph.output))
 
     def _require_fixed_sizes(self, part: WiredPart) -> None:
         for value in part.graph.input[:]:
             feed = part.feeds.get(value.name)
-            if feed is None or feed.source not in self._causes:
+            if feed is None or feed.source not in self._shapes:
                 continue
             target = End(part.name, value.name)
             doubtful = [
@@ -89,7 +92,7 @@ class WireSizes:
                 is_sure &= self._assured[end, at, size]
             elif (end, at) not in seen:
                 seen.add((end, at))
-                cause = self._cause(end, at)
+                cause = self._cause(end, at, size)
                 if isinstance(cause, tuple):
                     feeds = self._parts[end.part or ""].feeds
                     pending += [(feeds[name].source, other) for name, other in cause]
@@ -104,11 +107,18 @@ class WireSizes:
         self._assured[source, axis, size] = is_sure
         return is_sure
 
-    def _cause(self, end: End, axis: int) -> Cause:
-        causes = self._causes.get(end)
-        if causes is not None:
-            return causes[axis] if axis < len(causes) else None
-        return types.fixed_sizes(self._types[end]).get(axis)
+    def _cause(self, end: End, axis: int, wanted: int) -> int | tuple[tuple[str, int], ...] | None:
+        """The size of an axis, or the inputs' axes that must have the `wanted` size if it has."""
+        shape = self._shapes.get(end)
+        if end.part is None:
+            return types.fixed_sizes(self._types[end]).get(axis)
+        if shape is None or axis >= len(shape):
+            return None
+        if isinstance(size := shape[axis], int):
+            return size
+        members = size.operands if size.op == "broadcast" and wanted == 1 else [size]
+        axes = [each.axis for each in members if isinstance(each, Symbol) and each.axis]
+        return tuple(axes) if len(axes) == len(members) else None
 
     def _fix_input(self, name: str, axis: int, size: int, target: End) -> bool:
         """The consumer's own input check is gone, so the result's input declares the size."""
@@ -129,10 +139,10 @@ class WireSizes:
             f"The wire from {str(source)!r} ({given}) to {str(target)!r} "
             f"({types.describe(wanted)}) may not have {' and '.join(sizes)}. {target.part} alone "
             "would refuse another, but linked it may compute nonsense."
-        ) + self._offer(target, wanted)
+        ) + (self._offer(target) if "size 1 on axis 0" in sizes else "")
 
-    def _offer(self, target: End, wanted: TypeProto) -> str:
-        if self._as_onnx_compose or types.fixed_sizes(wanted).get(0) != 1:
+    def _offer(self, target: End) -> str:
+        if self._as_onnx_compose:
             return ""
         return f" To run it on every row, use --each {target.part} or onnxlink.for_each."
 
@@ -146,17 +156,18 @@ class WireSizes:
         ]
         if not names:
             return
-        sizes = OutputSizes(part.skeleton, narrowed)
+        facts = Facts.of_model(part.skeleton, narrowed)
         if narrowed:
-            _require_can_run(part, narrowed)
-            for value in filter(sizes.contradicts, part.graph.value_info[:]):
-                types.tensor_part(value.type).ClearField("shape")
-        self._correct(part, sizes, set(names))
+            _require_can_run(part, facts, narrowed)
+            for value in part.graph.value_info[:]:
+                if types.shape_conflict(value.type, facts.type_of(value.name) or TypeProto()):
+                    types.forget_shape(value.type)
+        self._correct(part, facts, set(names))
 
-    def _correct(self, part: WiredPart, sizes: OutputSizes, names: Collection[str]) -> None:
-        for value in (*part.graph.value_info[:], *part.graph.output[:]):
-            if value.name in names:
-                self._causes[End(part.name, value.name)] = sizes.correct(value)
+    def _correct(self, part: WiredPart, facts: Facts, names: Collection[str]) -> None:
+        self._shapes.update((End(part.name, name), facts.shape_of(name)) for name in names)
+        values = [v for v in (*part.graph.value_info[:], *part.graph.output[:]) if v.name in names]
+        correct_values(facts, values)
 
     def _narrowed_inputs(self, part: WiredPart) -> dict[str, TypeProto]:
         narrowed: dict[str, TypeProto] = {}
@@ -181,25 +192,23 @@ class WireSizes:
         return _is_fixed(claim) and not all(_is_fixed(v.type) for v in part.graph.input[:])
 
 
-def _require_can_run(part: WiredPart, narrowed: Mapping[str, TypeProto]) -> None:
+def _require_can_run(part: WiredPart, facts: Facts, narrowed: Mapping[str, TypeProto]) -> None:
     """One name may get two sizes, since exporters reuse names, unless the part then fails."""
+    if (misfit := new_misfit(facts, [part.skeleton])) is None:
+        return
     sizes: dict[str, set[int]] = defaultdict(set)
     for value in part.graph.input[:]:
         given = types.fixed_sizes(narrowed.get(value.name, value.type))
         for axis, symbol in enumerate(types.shape_of(value.type) or ()):
             if isinstance(symbol, str) and axis in given:
                 sizes[symbol].add(given[axis])
-    symbol = next((symbol for symbol, found in sizes.items() if len(found) > 1), None)
-    context = Context.of(part.skeleton)
-    if (
-        symbol
-        and context.main_facts(narrowed).type_fault()
-        and not context.main_facts().type_fault()
-    ):
-        raise LinkError(
-            f"The dimension {symbol!r} of {part.name} would have to be both "
-            f"{min(sizes[symbol])} and {max(sizes[symbol])}, as its inputs are wired."
-        )
+    for symbol, found in sizes.items():
+        if len(found) > 1:
+            raise LinkError(
+                f"The dimension {symbol!r} of {part.name} would have to be both "
+                f"{min(found)} and {max(found)}, as its inputs are wired."
+            )
+    raise LinkError(f"{part.name} cannot run as its inputs are wired: {misfit}.")
 
 
 def _is_fixed(type_: TypeProto) -> bool:

@@ -11,13 +11,11 @@ from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError, suggestion
 from onnxlink._report import Rename, Report
 from onnxlink._stack import lazy
-from onnxlink.analysis.facts import Context, Facts
-from onnxlink.analysis.sizes import OutputSizes
-from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import by_name, defined_names, initializer_names
+from onnxlink.infer.facts import Facts
 from onnxlink.linking.advice import how_to_mend
 from onnxlink.linking.outputs import final_names
 from onnxlink.linking.parts import (
@@ -29,6 +27,7 @@ from onnxlink.linking.parts import (
     followed_back,
     type_offered,
 )
+from onnxlink.passes.declarations import correct_values
 from onnxlink.storage.skeleton import Skeleton
 
 Stars = tuple[str, ...]  # what each * in a pattern stands for
@@ -72,12 +71,12 @@ class Wiring:
         return None if type_ is None else feed.type_from(type_)
 
     def borne_out_type_of(self, feed: Feed) -> TypeProto | None:
-        """The same without stale claims, which takes inference."""
+        """The same without stale sizes, which takes inference."""
         source = feed.source
         if source.part is None:
             return self.type_of(feed)
         value = copy_of(self._values[source.part].declaration(source.name))
-        self._values[source.part].sizes.correct(value)
+        correct_values(self._values[source.part].facts, [value])
         return feed.type_from(value.type)
 
     def resolve(
@@ -219,13 +218,11 @@ class _Ends:
         if name in self.outputs:
             return self.outputs[name]
         if name not in self._taps:
-            if (type_ := self._facts.shaped_type_of(name)) is None:
+            if (type_ := self.facts.type_of(name)) is None:
                 raise LinkError(
                     f"The type of {name!r} in {self._part.name} is not declared and cannot be "
                     "inferred. Add a value_info for it to the model."
                 )
-            # Inference makes up names for unknown sizes, and those promise nothing.
-            type_ = types.without_symbols(type_, keep=self._symbols.__contains__)
             self._taps[name] = ValueInfoProto(name=name, type=type_)
         return self._taps[name]
 
@@ -234,20 +231,12 @@ class _Ends:
         return self._part.feeds[name] if is_input else Feed(End(self._part.name, name))
 
     @lazy
-    def sizes(self) -> OutputSizes:
-        return OutputSizes(self._part.skeleton)
-
-    @lazy
     def _inner_names(self) -> dict[str, None]:
         return dict.fromkeys(defined_names(self._part.graph))
 
     @lazy
-    def _facts(self) -> Facts:
-        return Context.of(self._part.skeleton).main_facts()
-
-    @lazy
-    def _symbols(self) -> set[str]:
-        return {dimension.dim_param for dimension in types.symbolic_dimensions(self._part.graph)}
+    def facts(self) -> Facts:
+        return Facts.of_model(self._part.skeleton)
 
 
 def _same_input_name(first: End, second: End) -> LinkError:

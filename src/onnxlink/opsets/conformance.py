@@ -8,9 +8,9 @@ from functools import cache
 from onnx import NodeProto, helper
 from onnx.defs import OpSchema
 
-from onnxlink.analysis.facts import Facts
-from onnxlink.analysis.ties import parameters_of
 from onnxlink.graph import schemas, types
+from onnxlink.infer.constraints import parameters_of
+from onnxlink.infer.facts import Facts
 from onnxlink.rewrite.builder import require
 
 Parameter = OpSchema.FormalParameter

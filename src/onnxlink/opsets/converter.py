@@ -10,8 +10,6 @@ from itertools import compress, count
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from onnxlink._errors import Inexact
-from onnxlink.analysis.facts import Facts
-from onnxlink.analysis.surroundings import Surroundings
 from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, function_id
 from onnxlink.graph.imports import (
@@ -25,12 +23,13 @@ from onnxlink.graph.imports import (
 )
 from onnxlink.graph.index import spliced
 from onnxlink.graph.walk import root_graphs, subgraphs
+from onnxlink.infer.facts import Facts, Surroundings
 from onnxlink.opsets.conformance import conformance_to
 from onnxlink.opsets.expander import Expander
-from onnxlink.opsets.refusal import ConversionError, opset_name
 from onnxlink.opsets.route import Route, route
 from onnxlink.rewrite.builder import Rewrite, apply, require
 from onnxlink.rewrite.place import Place
+from onnxlink.rewrite.refusal import ConversionError, opset_name
 from onnxlink.rewrite.sweep import Sweep
 from onnxlink.storage.skeleton import Skeleton
 
@@ -54,6 +53,7 @@ class Converter(Sweep):
         super().__init__(skeleton, calls, targets, calls.reaching(concerned))
         self.expander = Expander(self._rewrite_schema_body, self._convert_replacement)
         self.rewritten: Counter[str] = Counter()
+        self.has_new_nodes = False  # which may read a stale declaration
         self._ready: set[Hashable] = set()  # replacements that fit the targets as they are
 
     @property
@@ -72,7 +72,7 @@ class Converter(Sweep):
     def rewrite_function(self, function: FunctionProto, site: Surroundings) -> FunctionProto:
         if function_id(function) in self._movable:
             return self._moved(function, site, may_rewrite=True)
-        return self.rewritten_body(function, site, self.versions_in(function))
+        return self.rewritten_body(function, site, self.context.versions_in(function))
 
     def _moved(
         self, function: FunctionProto, site: Surroundings, *, may_rewrite: bool
@@ -118,6 +118,7 @@ class Converter(Sweep):
             return None if inner is None else [inner]
         if not place.is_replacement:
             self.rewritten[op_type] += 1
+            self.has_new_nodes |= [each.op_type for each in nodes] != [op_type]
         return nodes
 
     def _follow(
@@ -231,9 +232,7 @@ def _outline(nodes: list[NodeProto], versions: Versions, place: Place) -> Hashab
         inputs = node.input[:]
         for name in inputs:
             if name not in positions:
-                if name in place.constants:
-                    parts.append(place.constants[name].dtype)
-                elif element := place.facts.element_type(name):
+                if element := place.facts.element_type(name):
                     parts.append(element)
                 else:
                     return None

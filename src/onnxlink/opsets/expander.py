@@ -6,26 +6,27 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto, numpy_helper
 from onnx.defs import OpSchema
 
 from onnxlink._errors import Inexact
-from onnxlink.analysis.call_site import CallSite, Variants
-from onnxlink.analysis.facts import Facts
-from onnxlink.analysis.surroundings import Array
+from onnxlink.check.inference import node_faults
 from onnxlink.graph.binding import Body, localize, name_nodes
+from onnxlink.graph.constants import Array
 from onnxlink.graph.imports import versions_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import free_names, subgraphs
+from onnxlink.infer.calls import CallSite, Variants
+from onnxlink.infer.facts import Facts
 from onnxlink.opsets.bodies.common import BODY_OPSET
 from onnxlink.opsets.bodies.own import own_body
 from onnxlink.opsets.bodies.schema import is_typed, schema_body, with_all_attributes
-from onnxlink.opsets.refusal import ConversionError
 from onnxlink.rewrite.builder import Rewrite, Rule, apply, require
 from onnxlink.rewrite.place import Place
+from onnxlink.rewrite.refusal import ConversionError
 
 # No schema body has a name that starts so, which keeps the caller's names apart from the body's.
 # Some schemas parse the names that they are given, so these must be identifiers.
@@ -113,14 +114,17 @@ class Expander:
             graph = GraphProto(node=self._convert_rewrite(rewrite))
         except Inexact as reason:
             raise Inexact(f"its body cannot be converted either ({reason})") from None
-        constants = {n: inner.constants[n] for n in free_names(graph) if n in inner.constants}
+        read = set(free_names(graph))
+        stored = [tensor for tensor in inner.gained.initializer if tensor.name in read]
+        constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in stored}
         return _ReadyBody(Body(graph, [*formals, *constants], outputs, []), constants)
 
     def _schema_body(
         self, call: NodeProto, schema: OpSchema, formals: list[str], site: CallSite, place: Place
     ) -> Body:
         typed = is_typed(schema)
-        input_types = [site.shaped_type_of(name) if name and typed else None for name in call.input]
+        around = Facts(GraphProto(), {}, place.facts.context, site)
+        input_types = [around.type_of(name) if name and typed else None for name in call.input]
         function = schema_body(call, schema, input_types, place.targets[schema.domain])
         graph = _bound(function, call)
         outputs = [value.name for value in graph.output]
@@ -133,7 +137,7 @@ class Expander:
         if place.targets.setdefault("", versions[""]) < versions[""]:
             Index(graph).remove_dead()  # a dead node might not convert
         facts = Facts(graph, versions, place.facts.context, site)
-        if fault := facts.type_fault():
+        for _, fault, *_ in node_faults(facts):
             raise Inexact(f"the body that onnx has for it does not fit its types ({fault})")
         inner = Place.root(facts, place.targets, schema.name)
         try:

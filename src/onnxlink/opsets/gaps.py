@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from onnx import NodeProto, TensorProto
 
-from onnxlink.analysis.facts import Context, Facts
 from onnxlink.fast import NameScan
 from onnxlink.graph import schemas
 from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.graph.walk import owners, subgraphs
+from onnxlink.infer.facts import Facts
 from onnxlink.storage.skeleton import Skeleton
 
 NEWEST_LOADED = 28
@@ -59,7 +59,7 @@ def _moves_int8(skeleton: Skeleton) -> bool:
     functions = skeleton.proto.functions
     if any(_DEQUANTIZE in NameScan(function).op_types() for function in functions):
         return True
-    pending = [Context.of(skeleton).main_facts()]
+    pending = [Facts.of_model(skeleton)]
     while pending:
         facts = pending.pop()
         for node in facts.index.nodes:

@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 from onnx import FunctionProto
 
-from onnxlink.analysis.surroundings import Surroundings
 from onnxlink.graph.calls import CallGraph, FunctionId, function_id
 from onnxlink.graph.imports import Versions
+from onnxlink.infer.facts import Surroundings
 from onnxlink.opsets.converter import Converter
-from onnxlink.opsets.refusal import ConversionError
+from onnxlink.rewrite.refusal import ConversionError
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -38,6 +38,6 @@ class Relabeller(Converter):
         try:
             return self._moved(function, site, may_rewrite=False)
         except ConversionError as error:
-            result = self.rewritten_body(function, site, self.versions_in(function))
+            result = self.rewritten_body(function, site, self.context.versions_in(function))
             self._refused.append((result, str(error)))
             return result

@@ -15,8 +15,8 @@ from onnxlink.graph.attributes import value_of
 from onnxlink.opsets import steps
 from onnxlink.opsets.bodies.dropped import SUCCESSORS
 from onnxlink.opsets.conformance import Conformance, narrowed_types
-from onnxlink.opsets.refusal import opset_name
 from onnxlink.rewrite.builder import Rewrite, Rule, require
+from onnxlink.rewrite.refusal import opset_name
 
 # onnxruntime defines these in the default domain, the same at every opset.
 _RUNTIME_OPERATORS = ("LayerNormalization", "SimplifiedLayerNormalization")

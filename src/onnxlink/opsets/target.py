@@ -10,7 +10,7 @@ from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.imports import Versions, canonical, versions_of
 from onnxlink.graph.walk import node_count
 from onnxlink.opsets import steps
-from onnxlink.opsets.refusal import opset_name
+from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
 Opset = int | Mapping[str, int]

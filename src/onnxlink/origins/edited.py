@@ -17,12 +17,11 @@ from onnxlink.graph.imports import (
 )
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
-from onnxlink.linking.parts import WiredPart
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
 from onnxlink.origins.single import Transformed
+from onnxlink.passes.declarations import withdraw_downstream
 from onnxlink.passes.edit.bind import Weights
 from onnxlink.passes.edit.insert import ports
-from onnxlink.passes.edit.stale import withdraw_downstream
 from onnxlink.showing.diagram import Diagram
 from onnxlink.storage.skeleton import Skeleton
 
@@ -98,7 +97,7 @@ class Edited(Origin):
             graph.input.add(name=self._stand_ins[value], type=unsized)
         changed = [*self._bound_weights, *self._stand_ins.values()]
         stale = withdraw_downstream(model, changed, ranks_too=True)
-        remove_where(graph.value_info, lambda value: value.name in stale)
+        remove_where(graph.value_info, lambda value: value.name in stale or value.name in changed)
         for declared in graph.output:
             declared.name = self._stand_ins.get(declared.name, declared.name)
             declared.ClearField("type")
@@ -125,7 +124,7 @@ class Edited(Origin):
 
 
 def _ports(part: Artifact) -> tuple[str, str]:
-    return ports(WiredPart(part.name, part.skeleton))
+    return ports(part.name, part.graph)
 
 
 def _make_inputs(graph: GraphProto, names: list[str]) -> None:

@@ -8,13 +8,15 @@ from onnxlink._errors import LinkError
 from onnxlink._report import Conversion, Report
 from onnxlink.graph.calls import CallGraph, FunctionId, display_name
 from onnxlink.graph.imports import Versions, versions_of
+from onnxlink.infer.rules import SHAPE_READERS
 from onnxlink.opsets import steps
 from onnxlink.opsets.converter import Converter
 from onnxlink.opsets.gaps import new_gap
-from onnxlink.opsets.refusal import ConversionError, opset_name
 from onnxlink.opsets.target import convertible, operator_versions
+from onnxlink.passes.declarations import drop_stale_shapes
 from onnxlink.passes.ir_version import lower
-from onnxlink.passes.loosen import loosen, shape_readers
+from onnxlink.passes.pin_sizes import pin_sizes
+from onnxlink.rewrite.refusal import ConversionError, opset_name
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -34,8 +36,9 @@ def run_converter(
     converter.run()
     context.calls.root_tables[0].free()  # it is out of date now
     report = Report()
-    if converter.rewritten:
-        report.add(loosen(context.skeleton, shape_readers(context.calls)))
+    has_declarations = bool(converter.rewritten and context.skeleton.proto.graph.value_info)
+    if converter.has_new_nodes or has_declarations:
+        report.add(drop_stale_shapes(context.skeleton, context.calls.count(SHAPE_READERS)))
     for domain in asked:
         target = converter.targets[domain]
         if before.get(domain, target) != target:
@@ -75,8 +78,9 @@ def on_a_copy(
 
         raise with_nearest(error, targets.get(domain, own), own, attempt) from None
     if report.expanded:
-        report.add(loosen(skeleton, shape_readers(CallGraph(fresh_copy().proto))))
+        report.add(drop_stale_shapes(skeleton, CallGraph(fresh_copy().proto).count(SHAPE_READERS)))
     if any(version < sources.get(domain, 0) for domain, version in targets.items()):
+        report.add(pin_sizes(skeleton, is_thorough=False))
         report.add(lower(skeleton, ir_version, targets))
     if gap := new_gap(skeleton, sources):
         report.warnings.append(f"{gap} Choose a lower opset to run it there.")

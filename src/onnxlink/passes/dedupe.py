@@ -10,15 +10,13 @@ from onnx import GraphProto, TensorProto
 
 from onnxlink._report import Report
 from onnxlink.analysis.equal_tensors import equal_groups
+from onnxlink.graph.constants import constant_tensor, is_small
 from onnxlink.graph.edit import copy_of, remove_initializers, remove_where
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
-from onnxlink.graph.walk import constant_tensor, defined_names, subgraphs
+from onnxlink.graph.walk import defined_names, subgraphs
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import nominal_size
-
-_SHAPE_TYPES = (TensorProto.INT64, TensorProto.INT32)
-_LONGEST_SHAPE = 128  # bytes
 
 
 @dataclass(eq=False)
@@ -84,7 +82,7 @@ def _holders(level: _Nest) -> list[_Holder]:
     fixed.update(note.tensor_name for note in graph.quantization_annotation)
     found = [_Holder(level, tensor.name, tensor, True) for tensor in graph.initializer[:]]
     for node in graph.node:
-        if (tensor := constant_tensor(node)) is not None and _is_weight(tensor):
+        if (tensor := constant_tensor(node)) is not None and not is_small(tensor):
             found.append(_Holder(level, node.output[0], tensor, False))
     return [holder for holder in found if holder.name not in fixed]
 
@@ -92,19 +90,14 @@ def _holders(level: _Nest) -> list[_Holder]:
 def _groups(holders: list[_Holder], skeleton: Skeleton) -> Iterator[list[_Holder]]:
     for positions in equal_groups([holder.tensor for holder in holders], skeleton):
         members = [holders[position] for position in positions]
-        if _is_weight(members[0].tensor):
+        if not is_small(members[0].tensor):
             yield members
             continue
+        # Inference and fusions look for these in their readers' own graph.
         by_level: dict[_Nest, list[_Holder]] = {}
         for member in members:
             by_level.setdefault(member.level, []).append(member)
         yield from (group for group in by_level.values() if len(group) > 1)
-
-
-def _is_weight(tensor: TensorProto) -> bool:
-    """Scalars, axes and shapes stay in their readers' graph, where inference and fusions look."""
-    is_shape = tensor.data_type in _SHAPE_TYPES and nominal_size(tensor) <= _LONGEST_SHAPE
-    return not is_shape and any(size > 1 for size in tensor.dims[:])
 
 
 def _innermost_around(members: list[_Holder]) -> _Nest:

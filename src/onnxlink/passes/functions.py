@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
-from onnx import FunctionProto, GraphProto
+from onnx import FunctionProto, GraphProto, ModelProto
 
 from onnxlink._report import Rename, Report
 from onnxlink.analysis.equal_tensors import equal_groups
@@ -14,22 +14,21 @@ from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import Versions, set_versions, versions_of
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import all_nodes, tensors
-from onnxlink.linking.parts import WiredPart
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import stub_key
 
 
-def gather_functions(parts: Sequence[WiredPart], whole: Skeleton, report: Report) -> None:
+def gather_functions(parts: Mapping[str, Skeleton], whole: Skeleton, report: Report) -> None:
     """Copy the functions to `whole`, and point the parts' calls at them."""
-    if not any(part.skeleton.proto.functions for part in parts):
+    if not any(part.proto.functions for part in parts.values()):
         return
-    graphs = [CallGraph(part.skeleton.proto) for part in parts]
+    graphs = [CallGraph(part.proto) for part in parts.values()]
     # A function must not take the place of another part's custom operator.
     operators = {id_ for calls in graphs for id_ in calls.operators()}
     names = Names(id_[1] for id_ in operators.union(*(calls.functions for calls in graphs)))
     contents = _weight_contents(graphs, whole)
     known: dict[FunctionId, dict[Hashable, str]] = {}  # the name that each different body has
-    for part, calls in zip(parts, graphs, strict=True):
+    for (name, part), calls in zip(parts.items(), graphs, strict=True):
         new_names: dict[FunctionId, str] = {}
         gained = set()
         # Callees first: two equal bodies differ if what they call does.
@@ -39,22 +38,20 @@ def gather_functions(parts: Sequence[WiredPart], whole: Skeleton, report: Report
             rivals, body = known.setdefault(id_, {}), _fingerprint(function, contents)
             if body not in rivals:
                 if rivals or id_ in operators:
-                    function.name = names.fresh(f"{part.name}_{function.name}")
+                    function.name = names.fresh(f"{name}_{function.name}")
                     new = display_name(function_id(function))
-                    report.renamed.append(
-                        Rename("function", f"{display_name(id_)} of {part.name}", new)
-                    )
+                    report.renamed.append(Rename("function", f"{display_name(id_)} of {name}", new))
                 rivals[body] = function.name
                 gained.add(id_)
             if rivals[body] != id_[1]:
                 new_names[id_] = rivals[body]
-        _redirect(part.graph, new_names)
+        _redirect(part.proto.graph, new_names)
         whole.proto.functions.extend(f for id_, f in calls.functions.items() if id_ in gained)
 
 
-def follow_imports(part: WiredPart, versions: Versions) -> None:
+def follow_imports(model: ModelProto, versions: Versions) -> None:
     """The checker compares a function's imports with the model's, used or not."""
-    for function in part.skeleton.proto.functions:
+    for function in model.functions:
         own = versions_of(function)
         standard = {d: versions[d] for d in own if d in versions and schemas.newest_version(d)}
         set_versions(function, own | standard)

@@ -2,164 +2,232 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from onnx import GraphProto, NodeProto, TypeProto
+from onnx import GraphProto, ModelProto, NodeProto
 
 from onnxlink._errors import LinkError
-from onnxlink._report import Report
-from onnxlink.graph import schemas, types
+from onnxlink._report import Rename, Report
+from onnxlink.graph import schemas
 from onnxlink.graph.binding import Body, name_nodes
-from onnxlink.graph.calls import CallGraph
+from onnxlink.graph.calls import CallGraph, FunctionId, function_id, rename_functions
+from onnxlink.graph.constants import weights_of
 from onnxlink.graph.edit import (
     compute_every_output,
     copy_of,
+    move_contents,
     move_initializers,
     remove_inputs,
     remove_where,
 )
 from onnxlink.graph.imports import (
     ANY_DEFAULT_OPSET,
-    Versions,
+    FIRST_IR_WITH_CONSTANT_INITIALIZERS,
     set_ir_version,
     set_versions,
     versions_of,
 )
+from onnxlink.graph.index import Index
 from onnxlink.graph.ir import lowest_version
+from onnxlink.graph.metadata import Metadata
 from onnxlink.graph.names import Labels, Names
+from onnxlink.graph.rename import rename
 from onnxlink.graph.types import forget_symbols
 from onnxlink.graph.walk import initializer_names, owners
-from onnxlink.linking.parts import WiredPart
-from onnxlink.opsets.refusal import ConversionError, opset_name
+from onnxlink.infer import formulas
+from onnxlink.infer.context import Context
+from onnxlink.infer.known import Known, may_hold_sizes
+from onnxlink.infer.sizes import UNKNOWN
 from onnxlink.opsets.target import operator_versions
 from onnxlink.passes.convert import convert
+from onnxlink.passes.declarations import withdraw_downstream
 from onnxlink.passes.functions import follow_imports, gather_functions
-from onnxlink.passes.weights import as_constants
+from onnxlink.passes.weights import lift_weights, settle_weights
+from onnxlink.rewrite.place import Place
+from onnxlink.rewrite.refusal import ConversionError, opset_name
 from onnxlink.storage.skeleton import Skeleton
 
 
-class Host:
-    """A model that takes in parts. It gains their imports, functions and weights, in place."""
+def make_room(
+    model: ModelProto, parts: Iterable[ModelProto], spared: Collection[FunctionId] = ()
+) -> None:
+    """Rename the functions that would take the place of a part's custom operator."""
+    operators = {id_ for part in parts for id_ in CallGraph(part).operators()}
+    own = set(map(function_id, model.functions))
+    names = Names(name for _, name, _ in own | operators)
+    clashing = sorted(own.intersection(operators).difference(spared))
+    rename_functions(model, {id_: names.fresh(f"model_{id_[1]}") for id_ in clashing})
 
-    def __init__(self, skeleton: Skeleton, report: Report) -> None:
-        self._skeleton, self._report = skeleton, report
-        self._labels = Labels.of(*owners(skeleton.proto))
+
+def has_custom_operator(model: ModelProto) -> bool:
+    return any(not schemas.history(*id_[:2]) for id_ in CallGraph(model).operators())
+
+
+class Host:
+    """A model that takes in parts during a sweep. Call `finish` when the sweep is over."""
+
+    def __init__(self, context: Context, report: Report) -> None:
+        self._context, self._report = context, report
+        self._skeleton, self._model = context.skeleton, context.skeleton.proto
+        self.labels = Labels.of(*owners(self._model))
+        self.weights = GraphProto()  # of the parts, once each; any graph may read them by name
+        # The parts' functions so far, and a node for each name that they must not take.
+        self._library = Skeleton(weights=self._skeleton.weights)
+        for domain, name, overload in sorted(context.calls.operators().union(context.functions)):
+            self._library.proto.graph.node.add(op_type=name, domain=domain, overload=overload)
+        self._taken: dict[int, tuple[Skeleton, Graft]] = {}  # holding it keeps its id unique
+        self._by_content: dict[tuple[str, bytes], Graft] = {}
+        self._reported: set[str] = set()
+        self._changed: set[str] = set()
+        self._resized: set[str] = set()
+        self._has_other_ranks = False
 
     def take(self, name: str, source: Skeleton) -> Graft:
         """Bring a copy of a part to the host's opsets. It can then be placed many times."""
-        part = WiredPart(name, source).working_copy()
-        self._share_opsets(part)
-        self._skeleton.take_weights_of(part.skeleton)
-        self._take_functions(part)
-        self._take_configurations(part)
-        model = self._skeleton.proto
-        set_ir_version(model, max(model.ir_version, lowest_version(part.skeleton.proto)))
-        return Graft(name, part.graph, self._labels)
+        if id(source) not in self._taken:
+            part = source.copy()
+            set_ir_version(
+                part.proto, max(part.proto.ir_version, FIRST_IR_WITH_CONSTANT_INITIALIZERS)
+            )
+            self._share_opsets(name, part)
+            # Types decide how a part is converted, and after that they no longer set it apart.
+            if (key := (name, _without_types(part.proto))) not in self._by_content:
+                self._by_content[key] = self._graft(name, part)
+            self._taken[id(source)] = source, self._by_content[key]
+        return self._taken[id(source)][1]
 
-    def _share_opsets(self, part: WiredPart) -> None:
-        model = self._skeleton.proto
-        used = operator_versions(part.skeleton, CallGraph(part.skeleton.proto))
-        hosts = versions_of(model)
+    def put(self, body: GraphProto, place: Place) -> list[NodeProto]:
+        """Put a placed part into a graph, which may not have imported all its domains."""
+        for domain, version in versions_of(self._model).items():
+            place.facts.versions.setdefault(domain, version)
+        return place.put(body)
+
+    def note_change(self, name: str, *, is_resized: bool, has_other_rank: bool = False) -> None:
+        """A value of the main graph now has other contents."""
+        self._changed.add(name)
+        if is_resized:
+            self._resized.add(name)
+            self._has_other_ranks |= has_other_rank
+
+    def finish(self) -> set[str]:
+        """Add the parts' functions and weights to the model. Returns the values that changed."""
+        self._model.functions.extend(self._library.proto.functions)
+        Index(self._model.graph).sort()
+        settle_weights(self._model.graph, self.weights, initializer_names(self.weights))
+        if self._resized:
+            withdraw_downstream(self._model, self._resized, ranks_too=self._has_other_ranks)
+        return self._changed
+
+    def _graft(self, name: str, part: Skeleton) -> Graft:
+        self._skeleton.take_weights_of(part)
+        self._take_functions(name, part)
+        self._take_descriptions(name, part)
+        set_ir_version(self._model, max(self._model.ir_version, lowest_version(part.proto)))
+        lift_weights(part)
+        graft = Graft(name, part.proto.graph, self.labels)
+        self._context.weights.update(weights_of(graft.weights))
+        move_contents(graft.weights, self.weights)
+        return graft
+
+    def _share_opsets(self, name: str, part: Skeleton) -> None:
+        used, versions = operator_versions(part, CallGraph(part.proto)), versions_of(self._model)
+        report = Report()
         for domain, version in used.items():
-            if hosts.get(domain, version) != version:
-                self._convert(part, domain, version, hosts[domain])
-        versions: Versions = dict(hosts)
-        for domain, version in (versions_of(part.skeleton.proto) | used).items():
+            if versions.get(domain, version) != version:
+                report.add(_converted(name, part, domain, version, versions[domain]))
+        if name not in self._reported:
+            self._report.add(report, name)
+            self._reported.add(name)
+        for domain, version in (versions_of(part.proto) | used).items():
             versions.setdefault(domain, version)
         versions.setdefault("", ANY_DEFAULT_OPSET)
-        set_versions(model, versions)
-        follow_imports(part, versions)
+        set_versions(self._model, versions)
+        follow_imports(part.proto, versions)
 
-    def _convert(self, part: WiredPart, domain: str, own: int, target: int) -> None:
-        if schemas.newest_version(domain) is None:
-            raise LinkError(
-                f"{part.name} uses version {own} of the custom domain {domain!r}, and the model "
-                f"uses {target}. Export them with the same one."
-            )
-        try:
-            self._report.add(convert(part.skeleton, {domain: target}), part.name)
-        except ConversionError as error:
-            flag = "--ml-opset" if domain else "--opset"
-            raise LinkError(
-                f"{part.name} cannot move to the model's {opset_name(domain, target)}. {error} "
-                f"Convert the model first: `onnxlink convert {flag} {own}`."
-            ) from None
+    def _take_functions(self, name: str, part: Skeleton) -> None:
+        if part.proto.functions:
+            library, merged = self._library.proto, Skeleton(weights=self._skeleton.weights)
+            gather_functions({"": self._library, name: part}, merged, self._report)
+            library.functions.extend(merged.proto.functions[len(library.functions) :])
+            self._context.functions.update((function_id(each), each) for each in library.functions)
 
-    def _take_functions(self, part: WiredPart) -> None:
-        model = self._skeleton.proto
-        merged = Skeleton(weights=self._skeleton.weights)
-        gather_functions([WiredPart("model", self._skeleton), part], merged, self._report)
-        # The host's own come first, and stay the same objects.
-        model.functions.extend(merged.proto.functions[len(CallGraph(model).functions) :])
-
-    def _take_configurations(self, part: WiredPart) -> None:
-        model = self._skeleton.proto
-        own = {configuration.name: configuration for configuration in model.configuration}
-        for configuration in part.skeleton.proto.configuration:
+    def _take_descriptions(self, name: str, part: Skeleton) -> None:
+        own = {configuration.name: configuration for configuration in self._model.configuration}
+        for configuration in part.proto.configuration:
             if configuration.name not in own:
-                model.configuration.append(configuration)
+                self._model.configuration.append(configuration)
             elif configuration != own[configuration.name]:
                 raise LinkError(
-                    f"{part.name} and the model have different device configurations named "
+                    f"{name} and the model have different device configurations named "
                     f"{configuration.name!r}. Export them with the same one."
                 )
+        entries = part.proto.metadata_props
+        moved = Metadata(self._model.metadata_props).add(entries, name) if entries else {}
+        self._report.renamed += [Rename("metadata key", f"{k} of {name}", moved[k]) for k in moved]
 
 
 class Graft:
-    """A part that is ready to be placed in its host."""
+    """A part that is ready to be placed in its host. All its names go under `PART/`."""
 
     def __init__(self, name: str, graph: GraphProto, labels: Labels) -> None:
-        self._name, self._graph, self._labels = name, graph, labels
+        self._name, self._labels = name, labels
+        self._first_label: str | None = labels.claim(name)
         self.inputs = [value.name for value in graph.input]
-        self.outputs = [value.name for value in graph.output]
         compute_every_output(graph, Names.of_values(graph).fresh)
+        self._outputs = [value.name for value in graph.output]
         # A symbolic name would promise the size that it stands for in the host.
         forget_symbols(graph)
         name_nodes(graph)
-        # The names of the weights that a graph was given. Holding the graph keeps its id unique.
-        self._stored: dict[int, tuple[GraphProto, dict[str, str]]] = {}
+        self._stored = {each: f"{self._first_label}/{each}" for each in initializer_names(graph)}
+        self.weights = GraphProto()
+        move_initializers(graph, self.weights, self._stored)
+        rename(self.weights, self._stored)
+        remove_inputs(graph, {*self.inputs, *self._stored})
+        del graph.output[:]
+        self._graph = graph
 
-    def fresh_output(self, position: int = 0) -> str:
-        """A name for one of the part's outputs that nothing in the host has or will get."""
-        return f"{self._labels.claim(self._name + '_out')}/{self.outputs[position]}"
-
-    def place(
-        self,
-        inputs: Sequence[str],
-        outputs: Sequence[str],
-        into: GraphProto | None,
-        label: str | None = None,
-    ) -> list[NodeProto]:
+    def place(self, inputs: Sequence[str], outputs: Sequence[str]) -> GraphProto:
         """The nodes that compute `outputs` from `inputs`, which pair with the ports by position.
 
-        An input that is "" or left off takes its default, if it has one. The weights and
-        declarations are added to `into`, the graph that the caller puts the nodes in. For a
-        function's body pass None, and the weights become Constant nodes. All new names start with
-        `label/`, by default the part's name.
+        An input that is "" or left off takes its default, if it has one.
         """
-        label = self._labels.claim(label or self._name)
-        weights = set(initializer_names(self._graph))
-        given = dict.fromkeys((name for name in self.inputs if name not in weights), "")
+        label, self._first_label = self._first_label or self._labels.claim(self._name), None
+        given = dict.fromkeys(self.inputs, "") | self._stored
         given |= {port: name for port, name in zip(self.inputs, inputs, strict=False) if name}
-        stored = {} if into is None else self._stored.setdefault(id(into), (into, {}))[1]
-        given = stored | given
-        ports = [value.name for value in self._graph.output]
-        made = {port: name for port, name in zip(ports, outputs, strict=False) if name}
-
-        graph = copy_of(self._graph)
-        remove_inputs(graph, given)
-        remove_where(graph.value_info, lambda value: value.name in made)
-        del graph.input[:], graph.output[:]
-        stored.update((name, f"{label}/{name}") for name in initializer_names(graph))
-        graph = Body(graph, [*given], [*made], []).place(label, [*given.values(), *made.values()])
-        if into is None:
-            return [*as_constants(graph), *graph.node]
-        move_initializers(graph, into, set(initializer_names(graph)))
-        into.value_info.extend(graph.value_info)
-        into.quantization_annotation.extend(graph.quantization_annotation)
-        return graph.node[:]
+        made = {port: name for port, name in zip(self._outputs, outputs, strict=False) if name}
+        body = Body(self._graph, [*given], [*made], []).place(
+            label, [*given.values(), *made.values()]
+        )
+        remove_where(body.value_info, lambda value: value.name in outputs)
+        return body
 
 
-def may_miss_fixed_sizes(given: TypeProto, wanted: TypeProto) -> bool:
-    """Whether a value may lack a size that a part's input fixes, and that a graft cannot check."""
-    return not types.fixed_sizes(wanted).items() <= types.fixed_sizes(given).items()
+def _converted(name: str, part: Skeleton, domain: str, own: int, target: int) -> Report:
+    if schemas.newest_version(domain) is None:
+        raise LinkError(
+            f"{name} uses version {own} of the custom domain {domain!r}, and the model "
+            f"uses {target}. Export them with the same one."
+        )
+    try:
+        return convert(part, {domain: target})
+    except ConversionError as error:
+        flag = "--ml-opset" if domain else "--opset"
+        raise LinkError(
+            f"{name} cannot move to the model's {opset_name(domain, target)}. {error} "
+            f"Convert the model first: `onnxlink convert {flag} {own}`."
+        ) from None
+
+
+def _without_types(model: ModelProto) -> bytes:
+    bare = copy_of(model)
+    for value in (*bare.graph.input, *bare.graph.output):
+        value.ClearField("type")
+    return bare.SerializeToString()
+
+
+def may_resize(before: Known, after: Known) -> bool:
+    """True if later sizes may change when a value that was `before` becomes `after`."""
+    if before.shape is None or after.shape is None or may_hold_sizes(before):
+        return True
+    old, new = (list(map(formulas.by_name, known.shape or ())) for known in (before, after))
+    return before.shape != after.shape and (old != new or UNKNOWN in old)

@@ -23,8 +23,8 @@ from onnxlink.graph.imports import (
 from onnxlink.graph.index import Index
 from onnxlink.graph.types import forget_declared_unknowns, means_unknown
 from onnxlink.graph.walk import all_nodes
-from onnxlink.opsets.refusal import opset_name
 from onnxlink.opsets.steps import ML
+from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
 # onnxruntime reads a domain that is not imported at the newest version it knows. These versions

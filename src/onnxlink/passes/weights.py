@@ -1,10 +1,19 @@
-"""Two ways to put a tensor into a model."""
+"""Putting weights into a model, and moving them between its graphs."""
 
 from __future__ import annotations
 
-from onnx import GraphProto, NodeProto, TensorProto, helper
+from collections.abc import Collection
 
+from onnx import GraphProto, TensorProto
+
+from onnxlink.graph.constants import constant_tensor
+from onnxlink.graph.edit import copy_of, move_initializers
+from onnxlink.graph.index import Index
+from onnxlink.graph.names import Names
+from onnxlink.graph.rename import rename
+from onnxlink.graph.walk import all_graphs, free_names, subgraphs
 from onnxlink.storage.skeleton import Skeleton
+from onnxlink.storage.weights import LARGE, nominal_size
 
 
 def stored(tensor: TensorProto, skeleton: Skeleton) -> TensorProto:
@@ -14,10 +23,40 @@ def stored(tensor: TensorProto, skeleton: Skeleton) -> TensorProto:
     return holder.proto.graph.initializer[0]
 
 
-def as_constants(graph: GraphProto) -> list[NodeProto]:
-    """The initializers as Constant nodes, which a function's body can hold."""
-    dense = [helper.make_node("Constant", [], [t.name], value=t) for t in graph.initializer]
-    return dense + [
-        helper.make_node("Constant", [], [sparse.values.name], sparse_value=sparse)
-        for sparse in graph.sparse_initializer
-    ]
+def lift_weights(part: Skeleton) -> None:
+    """Make initializers of the main graph of the large Constants, and of the subgraphs' weights."""
+    main = part.proto.graph
+    names = Names.of_values(main)
+    for graph in reversed(list(all_graphs(main))):
+        ports = {value.name for value in (*graph.input, *graph.output)}
+        held = {
+            node.output[0]: t for node in graph.node if (t := constant_tensor(node)) is not None
+        }
+        held |= {} if graph is main else {tensor.name: tensor for tensor in graph.initializer}
+        large = {n: t for n, t in held.items() if n not in ports and nominal_size(t) >= LARGE}
+        new = {name: names.fresh(name) for name in large}
+        lifted = [copy_of(tensor) for tensor in large.values()]
+        Index(graph).remove_values(large)
+        rename(graph, new)
+        for tensor, name in zip(lifted, new.values(), strict=True):
+            tensor.name = name
+        main.initializer.extend(lifted)
+
+
+def settle_weights(graph: GraphProto, store: GraphProto, names: Collection[str]) -> None:
+    """Move each of these weights to the innermost graph that holds all its readers."""
+    index = Index(graph)
+    own = set()
+    inward: dict[tuple[int, int], list[str]] = {}  # by the position of a node, and of its subgraph
+    for name in names:
+        readers = [index.nodes[position] for position in index.readers.get(name, ())]
+        if len(readers) == 1 and name not in readers[0].input:
+            inner = [at for at, g in enumerate(subgraphs(readers[0])) if name in free_names(g)]
+            if len(inner) == 1:
+                inward.setdefault((index.readers[name][0], inner[0]), []).append(name)
+                continue
+        if index.is_read(name):
+            own.add(name)
+    move_initializers(store, graph, own)
+    for (position, at), inner_names in inward.items():
+        settle_weights(subgraphs(index.nodes[position])[at], store, inner_names)

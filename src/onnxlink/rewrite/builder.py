@@ -6,17 +6,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import NodeProto, helper, numpy_helper
 
 from onnxlink._errors import Inexact, InvalidModelError, LinkError
-from onnxlink.analysis.surroundings import Array
-from onnxlink.graph import types
 from onnxlink.graph.attributes import attribute_of, value_of
+from onnxlink.graph.constants import Array
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
-from onnxlink.opsets.refusal import opset_name
+from onnxlink.infer.known import Shape
+from onnxlink.infer.node import MALFORMED
 from onnxlink.rewrite.place import Place
+from onnxlink.rewrite.refusal import opset_name
 
 
 def require(condition: object, reason: str) -> None:
@@ -131,10 +132,10 @@ class Rewrite:
             raise Inexact(f"the type of {self.node.input[index]!r} is not known")
         return dtype
 
-    def shape(self, index: int) -> types.Shape | None:
+    def shape(self, index: int) -> Shape | None:
         return self.facts.shape_of(self.node.input[index])
 
-    def known_shape(self, index: int) -> types.Shape:
+    def known_shape(self, index: int) -> Shape:
         if (shape := self.shape(index)) is None:
             raise Inexact(f"the rank of {self.node.input[index]!r} is not known")
         return shape
@@ -207,7 +208,7 @@ class Rewrite:
 
     def become_stored(self, value: Array) -> None:
         """Make this node's output an initializer."""
-        self.place.constants[self.node.output[0]] = value
+        self.place.store(numpy_helper.from_array(value, self.node.output[0]))
         self.is_removed = self.is_restructured = True
 
     def fresh(self, role: str) -> str:
@@ -251,10 +252,9 @@ Rule = Callable[[Rewrite], None]
 
 
 def apply(rule: Rule, rewrite: Rewrite, blamed: NodeProto, place: Place) -> None:
-    """Rules take a node to fit its schema, and fail in any way on one that does not."""
     try:
         rule(rewrite)
-    except (TypeError, LookupError, AttributeError, ValueError, ZeroDivisionError) as error:
+    except MALFORMED as error:
         if isinstance(error, LinkError):
             raise
         opset = opset_name(blamed.domain, place.facts.versions[blamed.domain])

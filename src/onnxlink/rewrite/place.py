@@ -1,4 +1,4 @@
-"""A graph that is being rewritten: its facts, its free names and the constants it gains."""
+"""A graph that is being rewritten, and the one way to put constants and bodies into it."""
 
 from __future__ import annotations
 
@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
-from onnx import GraphProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from onnxlink.analysis.facts import Facts
-from onnxlink.analysis.surroundings import Array
 from onnxlink.fast import NameScan
-from onnxlink.graph.imports import FIRST_OPSET_WITH_INTEGER_CONSTANTS, Versions
+from onnxlink.graph.constants import Array, as_constants, constant_tensor
+from onnxlink.graph.edit import move_contents, move_initializers
+from onnxlink.graph.imports import ANY_DEFAULT_OPSET, FIRST_OPSET_WITH_INTEGER_CONSTANTS, Versions
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Labels
 from onnxlink.graph.walk import describe_node, initializer_names
-from onnxlink.opsets.refusal import ConversionError
+from onnxlink.infer.facts import Facts
+from onnxlink.rewrite.refusal import ConversionError
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Place:
     may_rewrite: bool = True
     outer: Place | None = None
     released: set[str] = field(default_factory=set)  # values that a rewrite has stopped reading
-    constants: dict[str, Array] = field(default_factory=dict)
+    gained: GraphProto = field(default_factory=GraphProto)  # weights and declarations
     constant_names: dict[Hashable, str] = field(default_factory=dict)
 
     @classmethod
@@ -51,25 +52,34 @@ class Place:
     def describe(self, node: NodeProto) -> str:
         return describe_node(node) + (f" in {self.function!r}" if self.function else "")
 
+    def put(self, body: GraphProto) -> list[NodeProto]:
+        """Take in the weights and declarations of a body whose names fit. Returns its nodes."""
+        self.home.update(body)
+        move_contents(body, self.gained)
+        return body.node[:]
+
+    def store(self, tensor: TensorProto) -> None:
+        self.put(GraphProto(initializer=[tensor]))
+
     def shared_constant(self, value: Array, name: Callable[[], str]) -> str:
         key = value.dtype, value.shape, value.tobytes()
         if key not in self.constant_names:
             self.constant_names[key] = new = name()
-            self.constants[new] = value
-            self.home.add_constant(new, value)
+            self.store(numpy_helper.from_array(value, new))
             self.released.add(new)  # the rewrite that wants it may yet be given up
         return self.constant_names[key]
 
     def settle(self, graph: GraphProto) -> None:
-        """Give the rewritten `graph` its new constants, and take away those it no longer reads."""
-        nodes: list[NodeProto] = []
-        for name, value in self.constants.items():
-            if self.function is None:
-                graph.initializer.append(numpy_helper.from_array(value, name))
-            else:  # a function has no initializers
-                nodes += self._constant_nodes(name, value)
-        for position, node in enumerate(nodes):
-            graph.node.insert(position, node)
+        """Give the rewritten `graph` its new weights, and take away those it no longer reads."""
+        # A function has no initializers, and a graph's outputs are best made by nodes.
+        as_nodes = initializer_names(self.gained)
+        if self.function is None:
+            as_nodes = [name for name in as_nodes if name in self.home.index.outputs]
+        if as_nodes:
+            move_initializers(self.gained, held := GraphProto(), set(as_nodes))
+            nodes = [each for node in as_constants(held) for each in self._writable(node)]
+            Index(graph).prepend(nodes)
+        move_contents(self.gained, graph)
         model = self.home.context.skeleton.proto
         is_read_by_training = model.training_info and self.home.graph is model.graph
         if not self.released or is_read_by_training:
@@ -84,15 +94,24 @@ class Place:
             if self.outer is not None:
                 self.outer.released |= outer_values
 
-    def _constant_nodes(self, name: str, value: Array) -> list[NodeProto]:
-        if value.dtype.kind == "f" or self.targets[""] >= FIRST_OPSET_WITH_INTEGER_CONSTANTS:
-            return [helper.make_node("Constant", [], [name], value=numpy_helper.from_array(value))]
+    def _writable(self, constant: NodeProto) -> list[NodeProto]:
+        """Before opset 9, a Constant holds only floating-point numbers."""
+        (name,), tensor = constant.output, constant_tensor(constant)
+        opset = self.targets.get("", ANY_DEFAULT_OPSET)
+        value = (
+            None
+            if tensor is None or opset >= FIRST_OPSET_WITH_INTEGER_CONSTANTS
+            else self.home.array_of(tensor)
+        )
+        if tensor is None or value is None or value.dtype.kind == "f":
+            return [constant]
         if value.dtype.kind not in "biu" or np.any(np.abs(value.astype(np.float64)) > 2**52):
             raise ConversionError(
-                f"The constant {name!r} in {self.function!r} cannot be written at opset "
-                f"{self.targets['']}, where a Constant holds only floating-point numbers."
+                f"The constant {name!r} in {self.function!r} cannot be written at opset {opset}, "
+                "where a Constant holds only floating-point numbers."
             )
-        wide = f"{self.labels().claim('Constant')}/double"
-        to = helper.np_dtype_to_tensor_dtype(value.dtype)
-        cast = helper.make_node("Cast", [wide], [name], to=to)
-        return [*self._constant_nodes(wide, value.astype(np.float64)), cast]
+        cast = helper.make_node(
+            "Cast", [f"{self.labels().claim('Constant')}/double"], [name], to=tensor.data_type
+        )
+        wide = numpy_helper.from_array(value.astype(np.float64))
+        return [helper.make_node("Constant", [], cast.input, value=wide), cast]

@@ -1,7 +1,9 @@
-"""A walk that replaces nodes, and follows calls so that a body knows its arguments.
+"""The one driver that replaces nodes: in graphs, in subgraphs, and through calls.
 
-onnx infers no types inside functions. So a function is rewritten once for each distinct set of
-answers that its calls give, and cloned if the results differ.
+It goes forward. A subclass asks the facts about a node and says what replaces it. What it wrote
+can take the same steps again, and what is no longer read goes when the graph is done. A function is
+rewritten once for each distinct set of answers that its calls give, and cloned if the results
+differ.
 """
 
 from __future__ import annotations
@@ -9,24 +11,40 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from functools import cache
 
-from onnx import FunctionProto, GraphProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from onnxlink._errors import Inexact, LinkError
-from onnxlink.analysis.call_site import CallSite, Variants
-from onnxlink.analysis.facts import Context, Facts
-from onnxlink.analysis.surroundings import NoSurroundings, Surroundings
 from onnxlink.graph.binding import body_graph, set_body
-from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name, function_id
+from onnxlink.graph.calls import (
+    CallGraph,
+    FunctionId,
+    callee_id,
+    display_name,
+    function_id,
+    rename_functions,
+)
 from onnxlink.graph.edit import copy_of
-from onnxlink.graph.imports import Versions, versions_of
+from onnxlink.graph.imports import (
+    ANY_DEFAULT_OPSET,
+    Versions,
+    set_versions,
+    used_domains,
+    versions_of,
+)
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Labels, Names
 from onnxlink.graph.walk import default_graphs, root_graphs, subgraphs
+from onnxlink.infer.calls import CallSite, Variants
+from onnxlink.infer.context import Context
+from onnxlink.infer.facts import Facts, NoSurroundings, Surroundings
 from onnxlink.rewrite.place import Place
 from onnxlink.storage.skeleton import Skeleton
 
 
 class Sweep:
+    may_clone = True  # otherwise a function stays as it is if its calls need different bodies
+    changes_types = False  # then later nodes are inferred from what was written
+
     def __init__(
         self,
         skeleton: Skeleton,
@@ -39,14 +57,15 @@ class Sweep:
         self.targets = targets
         self.cloned_from: dict[FunctionId, FunctionId] = {}
         self.given_up: dict[FunctionId, str] = {}  # functions that nothing calls, and why
+        self.differing: list[FunctionId] = []  # functions that would have needed clones
         self._entered = entered
         self._variants: Variants[str] = Variants()
         self._results: dict[FunctionId, dict[bytes, FunctionProto]] = {}
-        self._function_names = Names(name for _, name, _ in [*calls.functions, *calls.operators()])
+        self.function_names = Names(name for _, name, _ in [*calls.functions, *calls.operators()])
 
     def run(self) -> None:
         model, calls = self.context.skeleton.proto, self.context.calls
-        main = self.context.main_facts()
+        main = Facts.of_model(self.context)
         labels = cache(lambda: Labels.of(*root_graphs(model)))
         for graph in root_graphs(model)[1:]:
             facts = Facts(graph, main.versions, self.context, main)
@@ -54,17 +73,9 @@ class Sweep:
         self.rewrite_graph(model.graph, Place(main, main, self.targets, labels))
         for id_ in reversed(calls.callees_first):
             if id_ in self._entered and id_ not in self._results:
-                self._rewrite_uncalled(id_)
+                self.rewrite_uncalled(id_)
         if self._entered:
-            functions = [
-                result
-                for id_, function in calls.functions.items()
-                for result in (
-                    self._results.get(id_, {}).values() if id_ in self._entered else [function]
-                )
-            ]
-            del model.functions[:]
-            model.functions.extend(functions)
+            self._adopt_functions(model)
 
     def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
         """What replaces `node`, or None if it stays. `node` itself must not be changed."""
@@ -89,6 +100,11 @@ class Sweep:
                 found[position] = nodes
         return found
 
+    def rewritten_again(self, nodes: list[NodeProto], place: Place) -> list[NodeProto]:
+        """Take nodes that were put in place through the same steps as the graph's own."""
+        results = [(node, self.rewrite_node(node, place)) for node in nodes]
+        return [each for node, new in results for each in ([node] if new is None else new)]
+
     def candidates(self, place: Place) -> Iterable[int]:
         """The positions of the nodes that `rewrite_node` may have to do with."""
         return range(len(place.facts.index.nodes))
@@ -103,12 +119,13 @@ class Sweep:
                     copy = draft
         if self._entered and (id_ := callee_id(node)) in self._entered:
             function = self.context.calls.functions[id_]
-            arguments = dict(zip(function.input[:], node.input[:], strict=False))
-            site = CallSite(node, arguments, function.attribute_proto[:], place.facts)
+            site = CallSite.of(node, function, place.facts)
             name = self._variants.get(id_, site, lambda: self._add_variant(function, site))
             if name != node.op_type:
                 copy = copy or copy_of(node)
                 copy.op_type = name
+        if copy is not None and self.changes_types:
+            place.put(GraphProto(node=[copy]))
         return copy
 
     def rewritten_body(
@@ -121,7 +138,7 @@ class Sweep:
     ) -> FunctionProto:
         result = copy_of(function)
         graph = body_graph(function)
-        facts = Facts(graph, self.versions_in(function), self.context, site)
+        facts = Facts(graph, self.context.versions_in(function), self.context, site)
         name = display_name(function_id(function))
         place = Place(facts, facts, targets, cache(lambda: Labels.of(function)), name, may_rewrite)
         for original, copy in zip(default_graphs(function), default_graphs(result), strict=True):
@@ -130,28 +147,43 @@ class Sweep:
             )
         if self.rewrite_graph(graph, place):
             set_body(result, graph)
+            if "" not in versions_of(result) and "" in used_domains([result]):
+                set_versions(result, {"": targets.get("", ANY_DEFAULT_OPSET)} | versions_of(result))
         return result
-
-    def versions_in(self, function: FunctionProto) -> Versions:
-        """The function's imports. Where an exporter forgot one, the model's holds."""
-        return versions_of(self.context.skeleton.proto) | versions_of(function)
 
     def _add_variant(self, function: FunctionProto, site: Surroundings) -> str:
         id_ = function_id(function)
+        self.context.count_visit(function)
         result = self.rewrite_function(function, site)
         known = self._results.setdefault(id_, {})
         if (content := result.SerializeToString()) not in known:
-            if known:
-                result.name = self._function_names.fresh(function.name)
+            # Under a name of its own, the facts can tell a changed body from the original.
+            if self.changes_types or (known and self.may_clone):
+                result.name = self.function_names.fresh(function.name)
                 self.cloned_from[function_id(result)] = id_
+                self.context.functions[function_id(result)] = result
             known[content] = result
         return known[content].name
 
-    def _rewrite_uncalled(self, id_: FunctionId) -> None:
+    def rewrite_uncalled(self, id_: FunctionId) -> None:
         try:
             self._add_variant(self.context.calls.functions[id_], NoSurroundings())
         except (LinkError, Inexact) as error:
             self.given_up[id_] = str(error)
+
+    def _adopt_functions(self, model: ModelProto) -> None:
+        functions, first_names = [], {}
+        for id_, function in self.context.calls.functions.items():
+            results = list(self._results.get(id_, {}).values())
+            if len(results) > 1 and not self.may_clone:
+                self.differing.append(id_)
+                results = []
+            if results and self.changes_types:
+                first_names[function_id(results[0])] = function.name
+            functions += results or ([] if id_ in self.given_up else [function])
+        del model.functions[:]
+        model.functions.extend(functions)
+        rename_functions(model, first_names)
 
 
 def _replace_nodes(graph: GraphProto, replacements: dict[int, list[NodeProto]]) -> None:

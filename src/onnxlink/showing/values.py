@@ -9,9 +9,10 @@ from onnxlink._patterns import matching
 from onnxlink._text import counted
 from onnxlink.analysis.lookup import Lookup
 from onnxlink.analysis.regions import Regions
-from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id, display_name
 from onnxlink.graph.walk import defined_names, describe_node, subgraphs
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.known import Known
 from onnxlink.showing.table import table
 
 Row = dict[str, Any]
@@ -33,11 +34,11 @@ def as_text(rows: list[Row]) -> str:
 def _rows(regions: Regions, glob: str, inside: str | None) -> Iterator[Row]:
     index = regions.index
     for name in matching(glob, defined_names(index.graph)):
-        node, type_ = index.producer(name), regions.type_of(name)
+        node = index.producer(name)
         stored = "input" if name in index.inputs else "initializer"
         yield {
             "name": name,
-            "type": "unknown" if type_ is None else types.describe(type_),
+            "type": _describe(regions.facts, name),
             "made_by": stored if node is None else display_name(callee_id(node)),
             "is_weight": regions.is_weight(name),
             "is_output": inside is None and name in index.outputs,
@@ -53,3 +54,8 @@ def _remarks(row: Row) -> str:
     if row["inside"] is not None:
         remarks.append(f"inside {row['inside']}")
     return ", ".join(remarks)
+
+
+def _describe(facts: Facts, name: str) -> str:
+    known = facts.known(name)
+    return (known if known.has_type else Known(facts.element_type(name))).describe()

@@ -11,8 +11,9 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from onnxlink._errors import LinkError
 from onnxlink.graph.calls import callee_id
+from onnxlink.graph.constants import constant_tensor
 from onnxlink.graph.index import Index
-from onnxlink.graph.walk import attribute_graphs, constant_tensor
+from onnxlink.graph.walk import attribute_graphs
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import MemoryWeight, byte_reader
 

@@ -6,14 +6,13 @@ from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from onnxlink._errors import LinkError
-from onnxlink.graph.calls import function_id
+from onnxlink.graph.calls import MOST_INLINED_NODES, function_id
 from onnxlink.graph.index import Index
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.single import Transformed
 from onnxlink.passes.inline import Inlining, inline
 from onnxlink.storage.skeleton import Skeleton
 
-_MOST_NODES = 200_000
 _flat: WeakKeyDictionary[Artifact, Skeleton] = WeakKeyDictionary()
 
 
@@ -23,7 +22,7 @@ def flat(model: Artifact) -> Skeleton:
         skeleton = model.skeleton.copy()
         if functions := set(map(function_id, skeleton.proto.functions)):
             try:
-                inline(skeleton, {}, Inlining(functions, max_nodes=_MOST_NODES))
+                inline(skeleton, {}, Inlining(functions, max_nodes=MOST_INLINED_NODES))
             except LinkError:
                 skeleton = model.skeleton.copy()
         with suppress(LinkError):  # a cycle is for onnxruntime to report

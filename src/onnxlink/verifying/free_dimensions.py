@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from onnxlink.graph import formulas, types
+from onnxlink.graph import types
+from onnxlink.infer import formulas
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,11 @@ SIZINGS = (
 class SizePicker:
     """Equal names get equal sizes. Unnamed dimensions go by their axis."""
 
-    def __init__(self, sizing: Sizing, known: Mapping[str, int]) -> None:
+    def __init__(
+        self, sizing: Sizing, known: Mapping[str, int], demanded: Mapping[str, str]
+    ) -> None:
+        """`demanded` has the formula that the model's nodes expect a name to follow."""
+        self._demanded = dict(demanded)
         self._sizing, self._lengths = sizing, 0
         self.known: dict[str | int, int] = dict(known.items())
 
@@ -85,11 +90,13 @@ class SizePicker:
 
     def _formula(self, name: str, rank: int) -> int | None:
         """Exporters write a sum such as `past + new` as one name, or only call it the total."""
-        if name == "total_sequence_length":
-            name = "sequence_length + past_sequence_length"
-        if (terms := formulas.terms(name)) == [name]:
+        usual = (
+            "sequence_length + past_sequence_length" if name == "total_sequence_length" else name
+        )
+        formula = self._demanded.pop(name, usual)  # only once, in case its terms lead back here
+        if (terms := formulas.terms(formula)) == [name]:
             return None
-        size = formulas.substituted(name, {term: self._size(term, 1, rank) for term in terms})
+        size = formulas.substituted(formula, {term: self._size(term, 1, rank) for term in terms})
         return size if isinstance(size, int) and size > 0 else None
 
     def _fresh(self, name: str, axis: int, rank: int) -> int:

@@ -87,7 +87,9 @@ class Generator:
         seed: int = 0,
     ) -> None:
         self._style, self._roles, self._seed = style, roles, seed
-        self._sizes = SizePicker(sizing, dims)
+        self._sizes = SizePicker(
+            sizing, dims, {n: f for r in roles.values() for n, f in r.formulas.items()}
+        )
         self._random = np.random.default_rng(seed)
         self._elements = 0
         self._scalars: list[int] = []

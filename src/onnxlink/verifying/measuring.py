@@ -9,10 +9,10 @@ from contextlib import suppress
 from onnx import helper
 
 from onnxlink._errors import listing
-from onnxlink.analysis.facts import Context
 from onnxlink.graph.imports import ANY_DEFAULT_OPSET, set_versions, versions_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
+from onnxlink.infer.facts import Facts
 from onnxlink.origins.artifact import Artifact, CannotRun, Values
 from onnxlink.verifying.flat import flat, variant
 from onnxlink.verifying.inputs import CannotDraw
@@ -27,7 +27,7 @@ def measured(
     model: Artifact, names: Iterable[str], feeds: Values, runtime: Runtime
 ) -> dict[str, int]:
     """The number of elements in those of `names` that are tensors. Empty if the run fails."""
-    skeleton, facts = model.skeleton.copy(), Context.of(model.skeleton).main_facts()
+    skeleton, facts = model.skeleton.copy(), Facts.of_model(model.skeleton)
     graph, probes = skeleton.proto.graph, {}
     fresh = Names.of_values(graph).fresh
     for name in names:

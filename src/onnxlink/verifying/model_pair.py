@@ -8,12 +8,13 @@ from functools import cached_property
 
 from onnx import TensorProto, ValueInfoProto
 
-from onnxlink.analysis.facts import Context
 from onnxlink.graph.calls import callee_id, function_id
+from onnxlink.graph.edit import move_contents
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import by_name
+from onnxlink.infer.facts import Facts
 from onnxlink.origins.artifact import Artifact, CannotRun, Values
-from onnxlink.passes.specializing.branches import Lifter
+from onnxlink.rewrite.branches import Lifter
 from onnxlink.verifying.distance import Precision, Tolerance
 from onnxlink.verifying.flat import flat, variant
 from onnxlink.verifying.locating import Location, Locator
@@ -41,7 +42,7 @@ class ModelPair:
     @cached_property
     def scores(self) -> dict[str, str]:
         """The floats that labels and other whole-number outputs are decided from, from a to b."""
-        facts = Context.of(self.a.skeleton).main_facts()
+        facts = Facts.of_model(self.a.skeleton)
         outputs = [value.name for value in self.a.graph.output]
         pending = [name for name in outputs if facts.element_type(name) not in (0, *_FLOATS)]
         seen, found = set(outputs), dict[str, str]()
@@ -120,9 +121,8 @@ def _with_branch(model: Artifact, value: str, feeds: Values, runtime: Runtime) -
     node = index.nodes[index.producers[value]]
     is_true = runtime.run(model, model.name, feeds, node.input[:])[node.input[0]].all()
     lifter = Lifter(index.graph)
-    branch = lifter.branch(node, bool(is_true))
-    index.graph.initializer.extend(branch.initializer)
-    index.graph.sparse_initializer.extend(branch.sparse_initializer)
+    branch = lifter.branch(node, bool(is_true), index.graph)
+    move_contents(branch, index.graph)
     index.splice({index.producers[value]: branch.node})
     lifter.restore_names()
     return variant(model, skeleton)

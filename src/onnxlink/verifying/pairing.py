@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from onnx import NodeProto
 
 from onnxlink.graph.calls import callee_id
+from onnxlink.graph.constants import constant_tensor
 from onnxlink.graph.index import Index
-from onnxlink.graph.walk import constant_tensor
 from onnxlink.origins.artifact import Artifact
 from onnxlink.verifying.digests import Digests, digest_of
 

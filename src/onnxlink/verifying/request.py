@@ -13,8 +13,9 @@ import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
 from onnxlink._errors import LinkError, suggestion
-from onnxlink.graph import formulas, types
+from onnxlink.graph import types
 from onnxlink.graph.imports import feedable_inputs
+from onnxlink.infer import formulas
 from onnxlink.origins.artifact import Artifact, CannotRun, Values
 from onnxlink.verifying import arrays
 from onnxlink.verifying.distance import Tolerance

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Iterable, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnx import NodeProto, helper
+from onnx import NodeProto, TypeProto, helper
 
-from onnxlink.analysis.facts import Context, Facts
 from onnxlink.graph import types
 from onnxlink.graph.walk import reads, subgraphs
+from onnxlink.infer import formulas
+from onnxlink.infer.declared import is_from_inputs
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.sizes import UNKNOWN, Size, Symbol
 from onnxlink.origins.artifact import Artifact
 from onnxlink.verifying.flat import flat
 
@@ -48,6 +51,7 @@ class Role:
     categories: list[list[Any]] = field(default_factory=list)  # the lists that it is looked up in
     landmarks: list[Any] = field(default_factory=list)  # numbers that it is compared with
     sizes: dict[int, int] = field(default_factory=dict)  # by axis, as a weight demands
+    formulas: dict[str, str] = field(default_factory=dict)  # by name, as other axes demand
     sets_sizes: bool = False  # large values would make large tensors
 
     def add(self, other: Role) -> None:
@@ -55,6 +59,7 @@ class Role:
         self.categories += other.categories
         self.landmarks += other.landmarks
         self.sizes = other.sizes | self.sizes
+        self.formulas = other.formulas | self.formulas
         self.sets_sizes |= other.sets_sizes
 
 
@@ -111,12 +116,30 @@ class _Flow:
 class _Study:
     def __init__(self, model: Artifact) -> None:
         self.usage = Usage()
-        self._main = facts = Context.of(flat(model)).main_facts()
+        facts = Facts.of_model(flat(model))
         flows = {}
         for name in (value.name for value in facts.graph.input):
             alone = frozenset([name])
             flows[name] = _Flow(alone, alone, ((name, True),), ((name, False),))
         self._visit(facts, flows, {})
+        facts.infer_all()  # not the subgraphs: what one branch demands need not suit the other
+        for pair in sorted(facts.equalities, key=lambda pair: list(map(formulas.describe, pair))):
+            for free, other in (pair, pair[::-1]):
+                self._note_size(free, other)
+
+    def _note_size(self, free: Size, other: Size) -> None:
+        """A node expects a free axis to be as long as a weight, or as other axes together."""
+        if not isinstance(free, Symbol) or free.axis is None or not is_from_inputs(other):
+            return
+        name, axis = free.axis
+        if isinstance(other, int):
+            self.usage.roles[name].sizes.setdefault(axis, other)
+        elif isinstance(free.label, str) and formulas.by_name(other) is not UNKNOWN:
+            formula = formulas.describe(other)
+            if free.label not in formulas.terms(formula) and formulas.terms(free.label) == [
+                free.label
+            ]:
+                self.usage.roles[name].formulas.setdefault(free.label, formula)
 
     def _visit(self, facts: Facts, flows: MutableMapping[str, _Flow], path: Setting) -> None:
         for node in facts.graph.node:
@@ -177,22 +200,6 @@ class _Study:
             for role in roles(position):
                 number = _number(facts, node.input[1 - position : 2 - position])
                 role.landmarks += [] if number is None else [number]
-        # What one branch demands need not suit the other.
-        if facts is self._main and node.input[0] in facts.index.inputs and len(node.input) > 1:
-            self._note_size(node, attributes, facts)
-
-    def _note_size(self, node: NodeProto, attributes: Mapping[str, Any], facts: Facts) -> None:
-        def number(name: str, default: int) -> int:
-            return int(attributes[name].i) if name in attributes else default
-
-        if node.op_type == "Conv":
-            axis, size, factor = 1, _size(facts, node.input[1], 1), number("group", 1)
-        elif node.op_type in ("MatMul", "Gemm"):
-            axis, size, factor = -1, _size(facts, node.input[1], number("transB", 0) - 2), 1
-        else:
-            return
-        if isinstance(size, int) and not number("transA", 0):
-            self.usage.roles[node.input[0]].sizes.setdefault(axis, size * factor)
 
 
 def _conditions(node: NodeProto, given: list[_Flow], facts: Facts) -> tuple[Any, Any]:
@@ -219,7 +226,7 @@ def _conditions(node: NodeProto, given: list[_Flow], facts: Facts) -> tuple[Any,
 
 
 def _size(facts: Facts, name: str, axis: int) -> types.Size:
-    shape = facts.shape_of(name) or ()
+    shape = types.shape_of(facts.type_of(name) or TypeProto()) or ()
     return shape[axis] if -len(shape) <= axis < len(shape) else None
 
 

@@ -17,6 +17,7 @@ from onnx import ModelProto, TensorProto, helper
 
 from onnxlink._errors import LinkError
 from onnxlink._stack import lazy
+from onnxlink.graph.calls import MOST_INLINED_NODES, CallGraph
 from onnxlink.graph.imports import as_imports, versions_of
 from onnxlink.graph.walk import model_nodes
 from onnxlink.origins.artifact import Artifact, CannotRun, Endless, Values
@@ -99,6 +100,7 @@ class Runtime:
     ) -> _Session:
         key = model, tuple(inner), optimized
         if key not in self._sessions:
+            _require_loadable(model, label)
             try:
                 self._sessions[key] = self._start(model, inner, optimized)
             except LinkError:
@@ -233,6 +235,15 @@ class Runtime:
         if re.search(r"[^\s:]:\w+\(-?\d+\) is not a registered", detail):
             return "Name the library of its custom operators with --custom-ops (custom_ops=)."
         return ""
+
+
+def _require_loadable(model: Artifact, label: str) -> None:
+    proto = model.skeleton.proto
+    if proto.functions and (count := CallGraph(proto).inlined_size()) > MOST_INLINED_NODES:
+        raise CannotLoad(
+            f"{label} is not run: onnxruntime would inline its calls into {count:,} nodes, and the "
+            f"limit is {MOST_INLINED_NODES:,}"
+        )
 
 
 def _needs_extensions(model: Artifact) -> bool:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from onnxlink.analysis.facts import Context, Facts
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import describe_node, subgraphs
+from onnxlink.infer.facts import Facts
 from onnxlink.origins.artifact import Artifact
 from onnxlink.verifying.coverage import Fork
 from onnxlink.verifying.flat import flat, variant
@@ -41,7 +41,7 @@ class Control:
 
 
 def controls_of(model: Artifact) -> list[Control]:
-    return list(_controls(Context.of(flat(model)).main_facts()))
+    return list(_controls(Facts.of_model(flat(model))))
 
 
 def _controls(facts: Facts) -> Iterator[Control]:

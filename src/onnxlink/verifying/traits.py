@@ -11,11 +11,11 @@ from weakref import WeakKeyDictionary
 
 from onnx import GraphProto, NodeProto, TensorProto
 
-from onnxlink.analysis.facts import Context, Facts
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.schemas import RANDOM_OPERATORS
 from onnxlink.graph.walk import all_nodes, reads, subgraphs, tensors
+from onnxlink.infer.facts import Facts
 from onnxlink.origins.artifact import Artifact
 from onnxlink.verifying import distance
 from onnxlink.verifying.flat import flat
@@ -75,7 +75,7 @@ def traits_in(model: Artifact, varying: Collection[str] | None = None) -> Mappin
     names = None if varying is None else frozenset(varying)
     known = _known.setdefault(model, {})
     if names not in known:
-        facts = Context.of(flat(model)).main_facts()
+        facts = Facts.of_model(flat(model))
         vary = [names is None or value.name in names for value in facts.graph.input]
         known[names] = _spread(facts, {}, [Trait.VARIES if each else NONE for each in vary])
     return known[names]

@@ -9,12 +9,13 @@ from onnx import GraphProto, TypeProto
 
 from onnxlink._errors import LinkError, about
 from onnxlink._report import Report
-from onnxlink.analysis.sizes import Axis, OutputSizes, forget_claimed_sizes
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import by_name
-from onnxlink.linking.control.own_nodes import KnownSize, axes_by_symbol
+from onnxlink.infer.facts import Facts
+from onnxlink.linking.control.own_nodes import Axis, KnownSize, axes_by_symbol
 from onnxlink.linking.parts import WiredPart
+from onnxlink.passes.declarations import correct_values, forget_declared_numbers
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -22,7 +23,7 @@ def free_changing_sizes(step: WiredPart, carried: Mapping[str, str], report: Rep
     """Where a step may hand on another size than it declares, let it declare none.
 
     A runtime would otherwise fold the first step's size into every step. `carried` has the output
-    that feeds each input, and those outputs' claims have been corrected.
+    that feeds each input, and those outputs' declarations have been corrected.
     """
     inputs, outputs = by_name(step.graph.input), by_name(step.graph.output)
     while changing := [
@@ -39,10 +40,8 @@ def free_changing_sizes(step: WiredPart, carried: Mapping[str, str], report: Rep
                 "free, which is right unless the step relies on it."
             )
             dimension.ClearField("dim_value")
-        forget_claimed_sizes(step.skeleton)
-        sizes = OutputSizes(step.skeleton)
-        for value in outputs.values():
-            sizes.correct(value)
+        forget_declared_numbers(step.skeleton.proto)
+        correct_values(Facts.of_model(step.skeleton), outputs.values())
 
 
 def steady_symbols(step: GraphProto, carried: Mapping[str, str]) -> set[str]:
@@ -65,10 +64,10 @@ def empty_starts(
     inputs, outputs = by_name(step.proto.graph.input), by_name(step.proto.graph.output)
     provided = {*names, index}
     known = axes_by_symbol(value for name, value in inputs.items() if name not in provided)
-    sizes, starts = OutputSizes(step), {}
+    facts, starts = Facts.of_model(step), {}
     for name in names:
         output = copy_of(outputs[carried[name]])
-        sizes.correct(output)
+        correct_values(facts, [output])
         with about(f"{name!r} ({types.describe(inputs[name].type)}) cannot start empty"):
             starts[name] = _empty_start(inputs[name].type, output.type, known)
     return starts

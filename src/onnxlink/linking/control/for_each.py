@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from onnx import GraphProto, TensorProto, ValueInfoProto, helper
+from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from onnxlink._errors import LinkError
 from onnxlink._patterns import select
 from onnxlink._report import Report
 from onnxlink._stack import lazy
-from onnxlink.analysis.sizes import OutputSizes
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of, remove_initializers
 from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import by_name, initializer_names
+from onnxlink.infer.declared import is_from_inputs
+from onnxlink.infer.facts import Facts
 from onnxlink.linking.assembly import Assembly
 from onnxlink.linking.control import subgraphs
 from onnxlink.linking.control.own_nodes import KnownSize, OwnNodes, axes_by_symbol, scalar
@@ -73,12 +74,15 @@ def _has_one_row(step: Skeleton, over: Sequence[str]) -> dict[str, bool]:
     one_row = {v.name: copy_of(v.type) for v in graph.input if v.name in over}
     for type_ in one_row.values():
         types.dimensions(type_)[0].dim_value = 1
-    sizes, found = OutputSizes(step, one_row), {}
+    # What is only declared to be one row is checked when the rows are joined.
+    ones = {1, *(types.size_of(types.dimensions(v.type)[0]) for v in graph.input if v.name in over)}
+    facts, found = Facts.of_model(step, one_row), {}
     for value in graph.output:
-        causes = sizes.causes(value)
-        first = 1 if causes == [] else causes and causes[0]
-        is_row_axis = isinstance(first, tuple) and all(n in one_row and not a for n, a in first)
-        found[value.name] = first == 1 or is_row_axis
+        shape = types.shape_of(facts.type_of(value.name) or TypeProto())
+        is_declared = bool(shape) and not is_from_inputs((facts.shape_of(value.name) or [1])[0])
+        found[value.name] = shape is not None and (
+            shape[:1] in ((), (1,)) or (is_declared and shape[0] in ones - {None})
+        )
     return found
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from onnx import GraphProto, TensorProto, ValueInfoProto, helper
 
-from onnxlink.analysis.sizes import Axis
 from onnxlink.graph import types
 from onnxlink.linking.naming import Naming
 
+Axis = tuple[str, int]  # an input, and one of its axes
 KnownSize = int | Axis  # a number, or the size of an input's axis
 
 

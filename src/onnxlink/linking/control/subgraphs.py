@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from onnx import GraphProto, TensorProto, ValueInfoProto
 
 from onnxlink.graph.edit import copy_of, move_initializers, remove_inputs
+from onnxlink.graph.index import Index
 from onnxlink.linking.control.own_nodes import OwnNodes
 from onnxlink.linking.naming import Naming
 
@@ -33,9 +34,7 @@ def move_inputs_out(body: GraphProto, main: GraphProto) -> None:
 def prepend(body: GraphProto, first: GraphProto) -> None:
     """Let the body start with the nodes of `first`."""
     body.initializer.extend(first.initializer)
-    first.node.extend(body.node)
-    del body.node[:]
-    body.node.extend(first.node)
+    Index(body).prepend(first.node)
 
 
 def set_outputs(body: GraphProto, outputs: Sequence[ValueInfoProto], naming: Naming) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from onnx import NodeProto
 
-from onnxlink.analysis.facts import Facts
+from onnxlink.infer.facts import Facts
 from onnxlink.opsets.bodies import (
     activations,
     attention,

@@ -7,9 +7,9 @@ from onnx.defs import OpSchema
 from onnx.shape_inference import InferenceError
 
 from onnxlink._errors import Inexact
-from onnxlink.analysis.facts import Facts
 from onnxlink.graph.binding import substitute_attributes
 from onnxlink.graph.walk import GRAPH_TYPES
+from onnxlink.infer.facts import Facts
 
 _BUILDER_FAILURES = (ValueError, RuntimeError, IndexError, InferenceError)
 
@@ -44,7 +44,7 @@ def declines_references(node: NodeProto, schema: OpSchema, facts: Facts) -> bool
     if not is_typed(schema) or not any(a.ref_attr_name for a in node.attribute[:]):
         return False
     try:
-        schema_body(node, schema, [facts.shaped_type_of(n) if n else None for n in node.input], 0)
+        schema_body(node, schema, [facts.type_of(n) if n else None for n in node.input], 0)
     except Inexact:
         return True
     return False

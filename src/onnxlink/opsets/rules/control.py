@@ -6,10 +6,10 @@ import numpy as np
 from onnx import ValueInfoProto, helper, numpy_helper
 
 from onnxlink._errors import Inexact
-from onnxlink.analysis.facts import Facts
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import subgraphs
+from onnxlink.infer.facts import Facts
 from onnxlink.rewrite.builder import Rewrite, require
 
 
@@ -25,7 +25,8 @@ def if_down_11(node: Rewrite) -> None:
 
 def _branch_shape(facts: Facts, output: ValueInfoProto) -> types.Shape | None:
     """The declared shape serves where inference finds no size at all, as after a Loop."""
-    shape = facts.shape_of(output.name)
+    type_ = facts.type_of(output.name)
+    shape = None if type_ is None else types.shape_of(type_)
     is_silent = shape is None or (shape and set(shape) == {None})
     return types.shape_of(output.type) if is_silent else shape
 

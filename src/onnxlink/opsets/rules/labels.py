@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxlink._errors import Inexact
-from onnxlink.analysis.surroundings import Array
+from onnxlink.graph.constants import Array
 from onnxlink.rewrite.builder import Rewrite, require
 
 _LISTS = {"float32": "float", "int64": "int64", "object": "string"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxlink._errors import Inexact
-from onnxlink.analysis.surroundings import Array
+from onnxlink.graph.constants import Array
 from onnxlink.opsets.rules.common import spread_over_axes
 from onnxlink.rewrite.builder import Rewrite, require
 

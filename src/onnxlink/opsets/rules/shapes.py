@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from onnxlink._errors import Inexact
-from onnxlink.analysis.folding import constant_value
+from onnxlink.graph.constants import MOST_MADE_DENSE, Array, constant_value
 from onnxlink.opsets.bodies.common import TO_THE_END
 from onnxlink.opsets.rules.common import inputs_to_attributes, spread_over_axes
 from onnxlink.rewrite.builder import Rewrite, exact_float, require
@@ -118,9 +120,7 @@ def constant_down(node: Rewrite) -> None:
     names = {attribute.name for attribute in node.node.attribute}
     if names == {"value"} or (names == {"sparse_value"} and node.version >= 11):
         return
-    value = constant_value(node.node, node.facts)
-    if value is None:
-        raise Inexact("its value cannot be read")
+    value = _constant_value(node)
     del node.node.attribute[:]
     node.set(value=numpy_helper.from_array(value))
 
@@ -129,10 +129,19 @@ def constant_down_9(node: Rewrite) -> None:
     """A Constant held only floating-point numbers. An initializer holds anything."""
     if node.get("value").data_type in (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE):
         return
-    value = constant_value(node.node, node.facts)
-    if value is None or value.dtype.kind not in "biuOc":
+    value = _constant_value(node)
+    if value.dtype.kind not in "biuOc":
         raise Inexact("its element type does not exist there")
     node.become_stored(value)
+
+
+def _constant_value(node: Rewrite) -> Array:
+    tensor = constant_value(node.node, node.facts.resolved)
+    if isinstance(tensor, SparseTensorProto) and math.prod(tensor.dims) > MOST_MADE_DENSE:
+        raise Inexact(f"it is sparse, and would have over {MOST_MADE_DENSE:,} elements if dense")
+    if tensor is None or (value := node.facts.array_of(tensor)) is None:
+        raise Inexact("its value cannot be read")
+    return value
 
 
 def trilu_down_14(node: Rewrite) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from onnxlink.analysis.surroundings import Array
+from onnxlink.graph.constants import Array
 from onnxlink.opsets.rules.labels import tensor_attribute
 from onnxlink.rewrite.builder import Rewrite, require
 

@@ -12,11 +12,12 @@ from onnx import GraphProto, TensorProto, TypeProto, helper, numpy_helper
 from onnxlink._errors import LinkError
 from onnxlink._patterns import select
 from onnxlink._report import Edit, Report
-from onnxlink.analysis.surroundings import Array
 from onnxlink.graph import types
+from onnxlink.graph.constants import SMALL, Array, constant_tensor
 from onnxlink.graph.edit import remove_initializers, remove_inputs
 from onnxlink.graph.imports import feedable_inputs
-from onnxlink.graph.walk import all_graphs, constant_tensor
+from onnxlink.graph.walk import all_graphs
+from onnxlink.passes.declarations import withdraw_downstream
 from onnxlink.passes.edit.fix import Sizes
 from onnxlink.passes.weights import stored
 from onnxlink.storage.encoding import MAX_MESSAGE_SIZE
@@ -155,3 +156,13 @@ def _described_like(old: TensorProto, tensor: TensorProto) -> TensorProto:
         tensor.doc_string = old.doc_string
     tensor.metadata_props.extend(old.metadata_props)
     return tensor
+
+
+def withdraw_declarations(
+    skeleton: Skeleton, bound: Mapping[str, Array], source: Skeleton
+) -> set[str]:
+    """Withdraw the sizes that a weight's old values may have decided. Returns the bound weights."""
+    weights = bound.keys() - feedable_inputs(source.proto).keys()
+    if short := [name for name in weights if bound[name].ndim <= 1 and bound[name].size <= SMALL]:
+        withdraw_downstream(skeleton.proto, short, ranks_too=False)
+    return weights

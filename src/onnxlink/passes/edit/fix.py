@@ -11,12 +11,13 @@ from onnx import ModelProto, TypeProto, ValueInfoProto, helper
 from onnxlink._errors import LinkError, is_whole_number, listing, suggestion
 from onnxlink._patterns import select
 from onnxlink._report import Edit, Report
-from onnxlink.graph import formulas, types
+from onnxlink.graph import types
 from onnxlink.graph.edit import remove_initializers
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.walk import all_graphs, declarations
-
-_LARGEST = 2**63 - 1
+from onnxlink.infer import formulas
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.sizes import LARGEST
 
 
 class Sizes:
@@ -25,6 +26,7 @@ class Sizes:
     def __init__(self, model: ModelProto, report: Report) -> None:
         self._model, self._report = model, report
         self._fixed: dict[str, int] = {}
+        self._settled: dict[str, int] = {}  # also the symbols that shapes gave one size
         self._seen: dict[str, set[int]] = {}  # the sizes that a symbol got, input by input
 
     def fix(self, sizes: Mapping[str, Any]) -> None:
@@ -42,7 +44,8 @@ class Sizes:
         for name in names:
             self._require_consistent(name)
         for _, dimension in dimensions:
-            types.set_size(dimension, formulas.substituted(dimension.dim_param, self._fixed))
+            if dimension.dim_param in self._fixed:
+                dimension.dim_value = self._fixed[dimension.dim_param]
 
     def set_shapes(self, shapes: Mapping[str, Sequence[Any]]) -> None:
         inputs = feedable_inputs(self._model)
@@ -57,6 +60,9 @@ class Sizes:
                 self.narrow(inputs[name], shape)
                 described = types.describe(inputs[name].type)
                 self._report.edited.append(Edit("fixed", f"{name}: {described}"))
+        # A shape wins over a formula, since exporters write `past + 1` for any total length.
+        for _, dimension in self._free_dimensions():
+            types.set_size(dimension, formulas.substituted(dimension.dim_param, self._fixed))
 
     def narrow(self, value: ValueInfoProto, shape: Sequence[int | None]) -> None:
         """Give one input these sizes. Other inputs keep the symbols that it had."""
@@ -78,14 +84,14 @@ class Sizes:
                     self._seen.setdefault(symbol, set()).add(size)
                 dimension.dim_value = size
 
-    def settle(self) -> dict[str, int]:
-        """Once the inputs are final: the size of each name in the model that now has one."""
+    def settle(self) -> None:
+        """Once the inputs are final: fill the fixed terms into the model's other formulas."""
         self._check_defaults()
         still_free: dict[str, dict[str, None]] = {}
         for value, dimension in self._free_dimensions():
             for term in (dimension.dim_param, *formulas.terms(dimension.dim_param)):
                 still_free.setdefault(term, {})[value.name] = None
-        sizes = dict(self._fixed)
+        sizes = self._settled = dict(self._fixed)
         for symbol, seen in self._seen.items():
             if symbol in still_free:
                 self._report.notes.append(
@@ -104,13 +110,20 @@ class Sizes:
             name: formulas.substituted(name, self._fixed)
             for name in {dimension.dim_param for dimension in inner} - {""}
         }
-        # Only inference may put a number in the place of a claim.
+        # Only inference may put a number in the place of a name.
         for dimension in inner:
             if isinstance(outcome := outcomes.get(dimension.dim_param), str):
                 dimension.dim_param = outcome
-        names = {name if isinstance(new, int) else new for name, new in outcomes.items()}
-        settled = {name: formulas.substituted(name, sizes) for name in names}
-        return {n: s for n, s in settled.items() if isinstance(s, int) and 0 <= s <= _LARGEST}
+
+    def pass_on_declared(self, facts: Facts) -> None:
+        """After an unknown operator, an output that no node reads takes the size of its name."""
+        for value in facts.graph.output:
+            type_ = None if value.name in facts.index.readers else facts.type_of(value.name)
+            names = types.shape_of(type_ or TypeProto()) or ()
+            for dimension, name in zip(types.dimensions(value.type), names, strict=False):
+                size = formulas.substituted(name, self._settled) if isinstance(name, str) else None
+                if isinstance(size, int) and 0 <= size <= LARGEST:
+                    dimension.dim_value = size
 
     def _free_dimensions(self) -> list[tuple[ValueInfoProto, types.Dimension]]:
         return [
@@ -122,12 +135,13 @@ class Sizes:
 
     def _require_consistent(self, name: str) -> None:
         from_terms = formulas.substituted(name, {n: s for n, s in self._fixed.items() if n != name})
-        if isinstance(from_terms, int) and not 0 <= from_terms <= _LARGEST:
+        if isinstance(from_terms, int) and not 0 <= from_terms <= LARGEST:
             raise LinkError(f"The dimension {name!r} would be {from_terms}. Choose other sizes.")
         if isinstance(from_terms, int) and self._fixed.get(name, from_terms) != from_terms:
             raise LinkError(
                 f"The dimension {name!r} cannot be {self._fixed[name]}: its terms make it "
-                f"{from_terms}. Leave it out, and it follows from them."
+                f"{from_terms}. Leave it out, and it follows from them, or overrule them with "
+                "--shape (shapes=)."
             )
 
     def _check_defaults(self) -> None:
@@ -153,6 +167,6 @@ class Sizes:
 
 
 def _whole_number(size: Any, subject: str) -> int:
-    if not is_whole_number(size) or not 0 <= operator.index(size) <= _LARGEST:
+    if not is_whole_number(size) or not 0 <= operator.index(size) <= LARGEST:
         raise LinkError(f"{subject} must be a whole number that is not negative, not {size!r}.")
     return operator.index(size)

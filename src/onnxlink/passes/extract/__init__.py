@@ -20,6 +20,9 @@ from onnxlink.graph.imports import (
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import initializer_names
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.known import may_hold_sizes
+from onnxlink.passes.declarations import redeclare, withdraw_downstream
 from onnxlink.passes.extract.extractor import Extractor
 from onnxlink.storage.skeleton import Skeleton
 
@@ -54,6 +57,8 @@ def extract(
     wanted = list(dict.fromkeys(outputs.values()))
     skeleton = extractor.extract(positions, [*given, *own], wanted, unstored=unstored)
 
+    if constants := [name for name in given if extractor.regions.is_weight(name)]:
+        _forget_what_they_decided(skeleton, constants, extractor.regions.facts)
     report = extractor.losses()
     report.dropped += _dropped(extractor, skeleton, positions)
     report.notes += _leftovers(extractor, positions, list(given), wanted)
@@ -64,6 +69,13 @@ def extract(
     return Piece(
         skeleton, {name: fed[name] for name in feedable_inputs(skeleton.proto)}, outputs, report
     )
+
+
+def _forget_what_they_decided(piece: Skeleton, constants: list[str], source: Facts) -> None:
+    """A weight that has become an input may be fed other values, and so give other sizes."""
+    if deciding := [name for name in constants if may_hold_sizes(source.known(name))]:
+        withdraw_downstream(piece.proto, deciding, ranks_too=False)
+    redeclare(piece, constants)
 
 
 def _effects(extractor: Extractor, kept: set[int], given: set[str]) -> set[int]:

@@ -25,6 +25,7 @@ from onnxlink.graph.walk import (
     graphs_inside,
     tensors,
 )
+from onnxlink.infer.declared import is_refuted
 from onnxlink.passes.training import drop_training_info
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import stub_key
@@ -117,7 +118,7 @@ class Extractor:
         return self.declaration(name) if own is None or self._is_stale(own) else own
 
     def _type_of(self, name: str) -> TypeProto:
-        if (type_ := self.regions.type_of(name)) is None:
+        if (type_ := self.regions.facts.type_of(name)) is None:
             node = self.index.producer(name)
             maker = "" if node is None else f", from {describe_node(node)},"
             raise LinkError(
@@ -128,8 +129,10 @@ class Extractor:
 
     def _is_stale(self, claim: ValueInfoProto) -> bool:
         """A runtime sees through such a claim in the source, but may not with less to go by."""
-        known = self.regions.facts.shaped_type_of(claim.name)
-        return known is not None and types.conflict(claim.type, known) is not None
+        known = self.regions.facts.type_of(claim.name)
+        if known is not None and types.kind_conflict(claim.type, known):
+            return True
+        return is_refuted(claim.type, self.regions.facts.known(claim.name))
 
     def _add_annotations(self, graph: GraphProto, used: set[str]) -> None:
         """Add those of the used values, and use the initializers that they name."""

@@ -10,7 +10,6 @@ from onnx import FunctionProto, ModelProto
 from onnxlink._errors import LinkError
 from onnxlink._report import Edit, Report
 from onnxlink._text import counted
-from onnxlink.analysis.facts import Context
 from onnxlink.analysis.scopes import Scope, Scopes, require_matches, scope_advice
 from onnxlink.graph.binding import body_graph, set_body
 from onnxlink.graph.imports import (
@@ -23,6 +22,7 @@ from onnxlink.graph.index import Index
 from onnxlink.graph.ir import FIRST_IR_WITH_FUNCTIONS
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import default_graphs, free_names, subgraphs, training_graphs
+from onnxlink.infer.context import Context
 from onnxlink.passes.outline.bodies import SharedBody, allow_types_in_functions
 from onnxlink.passes.outline.levels import Block, Level
 from onnxlink.passes.outline.naming import DOMAIN, function_name
@@ -34,7 +34,7 @@ def outline(skeleton: Skeleton, globs: Sequence[str]) -> Report:
     """Turn the scopes that match into calls. Without globs, the outermost ones that repeat."""
     model = skeleton.proto
     set_ir_version(model, max(model.ir_version, FIRST_IR_WITH_FUNCTIONS))
-    context = Context.of(skeleton)
+    context = Context(skeleton)
     Index(model.graph).sort()
     main = Level(model.graph, versions_of(model), context, pinned=_used_in_training(model))
     bodies = [(each, _body_level(each, context)) for each in model.functions] if globs else []

@@ -6,14 +6,11 @@ import math
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, helper
 
-from onnxlink.analysis.facts import Facts
-from onnxlink.graph.calls import callee_id
+from onnxlink.graph.constants import INDEX_TYPES, SMALL, is_constant, is_small
 from onnxlink.graph.imports import FIRST_OPSET_WITH_INTEGER_CONSTANTS
-
-_MOST_ELEMENTS = 16
-_INDEX_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
+from onnxlink.infer.facts import Facts
 
 
 @dataclass(frozen=True)
@@ -46,24 +43,14 @@ class Constants:
         if (tensor := self._initializers.get(name)) is not None:
             if not is_small(tensor):
                 return None
-            may_be_weight = tensor.data_type not in _INDEX_TYPES
+            may_be_weight = tensor.data_type not in INDEX_TYPES
             node = helper.make_node("Constant", [], [name], value=tensor)
         elif node is None or not is_constant(node) or not _holds_little(node):
             return None
-        if (array := self._facts.constant(name)) is None or array.size > _MOST_ELEMENTS:
+        if (array := self._facts.constant(name)) is None or array.size > SMALL:
             return None
         content = tuple(array.flat) if array.dtype == object else array.tobytes()
         return Constant(node, (array.dtype, array.shape, content), may_be_weight)
-
-
-def is_small(initializer: TensorProto) -> bool:
-    """Whether it is a scalar, or as short as axes and shapes are."""
-    most = _MOST_ELEMENTS if initializer.data_type in _INDEX_TYPES else 1
-    return math.prod(initializer.dims[:]) <= most
-
-
-def is_constant(node: NodeProto) -> bool:
-    return node.op_type == "Constant" and callee_id(node) == ("", "Constant", "")
 
 
 def _holds_little(node: NodeProto) -> bool:
@@ -71,6 +58,6 @@ def _holds_little(node: NodeProto) -> bool:
     return all(
         not each.ref_attr_name
         and not each.HasField("sparse_tensor")
-        and math.prod(each.t.dims[:]) <= _MOST_ELEMENTS
+        and math.prod(each.t.dims[:]) <= SMALL
         for each in node.attribute[:]
     )

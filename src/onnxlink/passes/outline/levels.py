@@ -8,18 +8,19 @@ from dataclasses import dataclass
 from onnx import GraphProto, NodeProto
 
 from onnxlink.analysis.blocks import blocks_in_order
-from onnxlink.analysis.facts import Context, Facts
 from onnxlink.analysis.regions import Regions
 from onnxlink.analysis.scopes import Scope, Scopes
-from onnxlink.analysis.surroundings import NoSurroundings
 from onnxlink.graph import schemas
 from onnxlink.graph.calls import callee_id
+from onnxlink.graph.constants import is_constant
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.imports import Versions
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import declarations, with_inner_nodes
-from onnxlink.passes.outline.constants import Constants, is_constant
+from onnxlink.infer.context import Context
+from onnxlink.infer.facts import Facts, NoSurroundings
+from onnxlink.passes.outline.constants import Constants
 from onnxlink.passes.outline.naming import DOMAIN, call_name, vacate_folders
 from onnxlink.passes.outline.structure import Comparer, Structure
 
@@ -130,7 +131,7 @@ class Level:
         """onnx's checker excuses a missing type after a custom operator, but not after a call."""
         calls = [unit.call for unit in self._units if isinstance(unit, Block)]
         results = [name for call in calls for name in call.output if name not in self.claims]
-        for name, type_ in [(name, self.regions.type_of(name)) for name in results]:
+        for name, type_ in [(name, self.regions.facts.type_of(name)) for name in results]:
             if type_ is not None:
                 self.graph.value_info.add(name=name, type=type_)
 

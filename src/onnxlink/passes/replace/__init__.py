@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from onnx import FunctionProto, ModelProto
+from onnx import FunctionProto, GraphProto, ModelProto
 
 from onnxlink._errors import LinkError
 from onnxlink._report import Edit, Report
 from onnxlink._text import counted
+from onnxlink.check.faults import new_misfit
 from onnxlink.graph import schemas
 from onnxlink.graph.binding import body_graph, set_body
-from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name, function_id
-from onnxlink.graph.edit import remove_inputs
+from onnxlink.graph.calls import CallGraph, FunctionId, display_name, function_id
+from onnxlink.graph.constants import is_small
+from onnxlink.graph.edit import remove_inputs, remove_where
 from onnxlink.graph.imports import (
     FIRST_IR_WITH_CONSTANT_INITIALIZERS,
     set_ir_version,
@@ -21,16 +23,16 @@ from onnxlink.graph.imports import (
     versions_of,
 )
 from onnxlink.graph.index import Index
-from onnxlink.graph.walk import initializer_names, model_nodes, owners
+from onnxlink.graph.walk import owners
 from onnxlink.passes.convert import convert
+from onnxlink.passes.declarations import redeclare
+from onnxlink.passes.host import make_room
 from onnxlink.passes.outline.bodies import allow_types_in_functions, import_what_is_used
-from onnxlink.passes.outline.constants import is_small
+from onnxlink.passes.pin_sizes import pin_sizes
 from onnxlink.passes.replace import weights
-from onnxlink.passes.replace.marking import Marker, Replacement
-from onnxlink.passes.replace.placing import Placer
+from onnxlink.passes.replace.placing import Replacement, Replacer
 from onnxlink.passes.replace.targets import Targets
 from onnxlink.passes.uncalled import remove_uncalled
-from onnxlink.passes.weights import as_constants
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -41,27 +43,31 @@ def replace(skeleton: Skeleton, parts: Mapping[str, Replacement]) -> Report:
         raise LinkError("It has training graphs, which would not follow a replacement.")
     report = _bring_to_one_opset(skeleton)
     Index(model.graph).sort()
-    calls = CallGraph(model)
-    targets = Targets(model, calls, list(parts))
-    own_functions, domains = set(calls.functions), used_domains(owners(model))
-    never_called = calls.uncalled()
+    targets = Targets(model, CallGraph(model), list(parts))
+    make_room(model, [part.model for part in parts.values()], spared=targets.by_operator)
+    calls, source = CallGraph(model), skeleton.copy()
+    domains, never_called = used_domains(owners(model)), calls.uncalled()
     read = set(Index(model.graph).readers)
 
-    _define_for_inference(model, {id_: parts[name] for id_, name in targets.by_operator.items()})
-    marker = Marker(skeleton, CallGraph(model), targets, parts)
-    marker.run()
-    report.warnings += marker.warnings.values()
-    gone = remove_uncalled(model, never_called)
-    report.dropped += [f"function {display_name(id_)}" for id_ in gone if id_ in own_functions]
-
-    placer = Placer(skeleton, marker.variants, report)
-    _fill(model, placer)
+    replacer = Replacer(skeleton, targets, parts, report)
+    replacer.run()
+    report.warnings += replacer.warnings.values()
+    # A part's own operator may have the name of the function that it replaces.
+    replaced = targets.by_operator.keys() - calls.reachable(never_called)
+    remove_where(model.functions, lambda function: function_id(function) in replaced)
+    _pass_weights(model, replacer.host.weights, CallGraph(source.proto).functions)
+    changed = replacer.host.finish()
     _remove_unread(model, read, report)
     remove_uncalled(model, never_called)
+    gone = calls.functions.keys() - set(map(function_id, model.functions))
+    report.dropped += [f"function {display_name(id_)}" for id_ in calls.functions if id_ in gone]
+    report.add(pin_sizes(skeleton))
+    if misfit := new_misfit(redeclare(skeleton, changed), [source]):
+        raise LinkError(f"The replacement contradicts the model: {misfit}.")
     unused = domains - used_domains(owners(model)) - {""}
     set_versions(model, {d: v for d, v in versions_of(model).items() if d not in unused})
     for target, part in parts.items():
-        if not (count := placer.counts[target]):
+        if not (count := replacer.counts[target]):
             raise LinkError(
                 f"{target!r} selects nothing that is left to replace: only nodes that no output "
                 "needs, or that lie inside another target."
@@ -69,7 +75,7 @@ def replace(skeleton: Skeleton, parts: Mapping[str, Replacement]) -> Report:
         report.edited.append(
             Edit("replaced", f"{target} by {part.name} ({counted(count, 'place')})")
         )
-        if len(kinds := sorted(marker.port_counts.get(target, ()))) > 1:
+        if len(kinds := sorted(replacer.port_counts.get(target, ()))) > 1:
             found = " or ".join(f"{inputs} -> {outputs}" for inputs, outputs in kinds)
             report.notes.append(f"the places of {target} differ in their numbers of ports: {found}")
     return report
@@ -85,60 +91,23 @@ def _bring_to_one_opset(skeleton: Skeleton) -> Report:
     return convert(skeleton, {}) if differ else Report()
 
 
-def _define_for_inference(model: ModelProto, parts: Mapping[FunctionId, Replacement]) -> None:
-    """Give each unknown operator its part as a function, so that the types after it are known.
-
-    Nothing calls these functions in the end, so they go again.
-    """
-    defined = set(map(function_id, model.functions))
-    for node in list(model_nodes(model)):
-        id_ = callee_id(node)
-        if id_ in parts and id_ not in defined and not schemas.history(*id_[:2]):
-            functions = _as_functions(parts[id_].sketch(node).proto, id_)
-            if defined.isdisjoint(map(function_id, functions)):
-                model.functions.extend(functions)
-                defined.update(map(function_id, functions))
-            defined.add(id_)
-
-
-def _as_functions(part: ModelProto, id_: FunctionId) -> list[FunctionProto]:
-    """The part as a function of this name, and those that it calls."""
-    if id_ in map(function_id, part.functions):
-        return part.functions[:]
-    if id_ in map(callee_id, model_nodes(part)):  # it would call itself
-        return []
-    graph, stored = part.graph, set(initializer_names(part.graph))
-    function = FunctionProto(
-        domain=id_[0],
-        name=id_[1],
-        overload=id_[2],
-        input=[value.name for value in graph.input if value.name not in stored],
-        output=[value.name for value in graph.output],
-        node=[*as_constants(graph), *graph.node],
-        opset_import=part.opset_import,
-    )
-    return [function, *part.functions]
-
-
-def _fill(model: ModelProto, placer: Placer) -> None:
-    """Callees come first, since their inputs may change."""
+def _pass_weights(
+    model: ModelProto, store: GraphProto, before: Mapping[FunctionId, FunctionProto]
+) -> None:
+    """Give the changed functions the inputs that they now need. Callees come first."""
     calls, versions = CallGraph(model), versions_of(model)
     changes: dict[FunctionId, weights.NewInputs] = {}
     for id_ in calls.callees_first:
         function = calls.functions[id_]
         body = body_graph(function)
-        has_new_calls = weights.update_calls(body, changes)
-        if placer.fill(body, in_function=True) or has_new_calls:
+        if weights.update_calls(body, changes) or function != before.get(id_):
             Index(body).sort()
             Index(body).remove_dead()
-            changes[id_] = weights.update_inputs(function, body, placer.store, versions[""])
+            changes[id_] = weights.update_inputs(function, body, store, versions[""])
             set_body(function, body)
             import_what_is_used(function, versions | versions_of(function))
     allow_types_in_functions(model)
     weights.update_calls(model.graph, changes)
-    placer.fill(model.graph, in_function=False)
-    Index(model.graph).sort()
-    weights.settle_weights(model.graph, placer.store, initializer_names(placer.store))
 
 
 def _remove_unread(model: ModelProto, was_read: Collection[str], report: Report) -> None:

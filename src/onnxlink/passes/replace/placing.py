@@ -1,85 +1,181 @@
-"""Putting the parts' nodes where the placeholders are."""
+"""The sweep that puts a part at each site.
+
+A function is looked at once for each kind of call, and cloned only if they need different nodes.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
-from onnx import GraphProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
+from onnxlink._errors import LinkError
 from onnxlink._report import Report
+from onnxlink.analysis.regions import Regions
 from onnxlink.graph import types
-from onnxlink.graph.edit import remove_where
+from onnxlink.graph.calls import CallGraph, FunctionId, callee_id
+from onnxlink.graph.edit import copy_of, remove_where
+from onnxlink.graph.imports import versions_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import declarations, model_nodes, subgraphs, with_inner_nodes
-from onnxlink.passes.host import Graft, Host
-from onnxlink.passes.replace.marking import PLACEHOLDER, Variant
-from onnxlink.passes.replace.weights import lift_weights
+from onnxlink.passes.host import Host, has_custom_operator, may_resize
+from onnxlink.passes.outline.constants import Constants
+from onnxlink.passes.replace.sites import Site, find_sites
+from onnxlink.passes.replace.targets import Targets
+from onnxlink.rewrite.place import Place
+from onnxlink.rewrite.sweep import Sweep
 from onnxlink.storage.skeleton import Skeleton
 
 
-class Placer:
-    """The parts' weights gather in `store`, once each, and are read from there by name."""
+@dataclass(frozen=True)
+class Fit:
+    skeleton: Skeleton  # the same object for all the sites that it suits
+    arguments: list[str]  # for its inputs, by position
+    warnings: list[str]
 
-    def __init__(self, skeleton: Skeleton, variants: Sequence[Variant], report: Report) -> None:
-        self._variants = variants
-        self.store = GraphProto()
-        self.counts: Counter[str] = Counter()
-        nodes = list(model_nodes(skeleton.proto))
-        self._node_names = Names(node.name for node in nodes if node.domain != PLACEHOLDER)
-        self._grafts: dict[int, Graft] = {}
-        host, reported = Host(skeleton, report), set()
-        for number in sorted({int(node.op_type) for node in nodes if node.domain == PLACEHOLDER}):
-            variant = variants[number]
-            lift_weights(variant.skeleton)
-            self._grafts[number] = host.take(variant.name, variant.skeleton)
-            if variant.name not in reported:
-                report.add(variant.report, variant.name)
-                reported.add(variant.name)
 
-    def fill(self, graph: GraphProto, *, in_function: bool) -> bool:
-        """Says if there was a placeholder, at any level."""
-        index = Index(graph)
-        inner = [self.fill(g, in_function=in_function) for n in index.nodes for g in subgraphs(n)]
-        declared = {value.name for value in declarations(graph) if types.is_known(value.type)}
-        found = {}
-        for position, node in enumerate(index.nodes):
-            if node.domain == PLACEHOLDER:
-                found[position] = self._nodes_for(node, graph)
-                _declare_outputs(node, graph, declared, in_function=in_function)
-        if found:
-            index.splice(found)
+class Replacement(Protocol):
+    """A part that can take the place of a site."""
+
+    name: str
+    model: ModelProto  # as the user gave it
+
+    def fit(self, site: Site) -> Fit:
+        """The model to put at the site. It is an error if the ports or attributes do not suit."""
+
+
+class Replacer(Sweep):
+    changes_types = True
+
+    def __init__(
+        self, skeleton: Skeleton, targets: Targets, parts: Mapping[str, Replacement], report: Report
+    ) -> None:
+        calls = CallGraph(skeleton.proto)
+        entered = calls.reachable(calls.root_uses) - targets.by_operator.keys()
+        super().__init__(skeleton, calls, versions_of(skeleton.proto), entered)
+        self.function_names.taken.update(f.name for p in parts.values() for f in p.model.functions)
+        self.host = Host(self.context, report)
+        self.counts: Counter[str] = Counter()  # of each target's places
+        self.warnings: dict[str, str] = {}  # the first, for each target
+        self.port_counts: dict[str, set[tuple[int, int]]] = {}  # of each target's scopes
+        self._selection, self._parts = targets, parts
+        self._around: list[tuple[Regions, Constants | None]] = []
+        self._has_resized = False  # once a part has, any later call may have too
+        self._placed: dict[Hashable, GraphProto] = {}
+        nodes = model_nodes(skeleton.proto)
+        self._node_names = Names(node.name for node in nodes if targets.of_node(node) is None)
+
+    def rewrite_graph(self, graph: GraphProto, place: Place) -> bool:
+        if has_changed := super().rewrite_graph(graph, place):
+            index = Index(graph)
             present = {*index.defined, *index.readers}
             remove_where(graph.value_info, lambda value: value.name not in present)
             remove_where(graph.quantization_annotation, lambda n: n.tensor_name not in present)
-        return bool(found) or any(inner)
+        return has_changed
 
-    def _nodes_for(self, placeholder: NodeProto, graph: GraphProto) -> list[NodeProto]:
-        number, store = int(placeholder.op_type), self.store
-        self.counts[self._variants[number].target] += 1
-        nodes = self._grafts[number].place(placeholder.input, placeholder.output, store)
-        for field in ("value_info", "quantization_annotation"):
-            getattr(graph, field).extend(getattr(store, field))
-            store.ClearField(field)
-        # With no folder of their own, the new nodes are in the scope of what they replace.
-        stem = placeholder.name or self._variants[number].name
+    def replacements(self, place: Place) -> dict[int, list[NodeProto]]:
+        outer_regions, outer_constants = self._around[-1] if self._around else (None, None)
+        facts = place.facts
+        regions, constants = Regions(facts, outer_regions), Constants(facts, (), outer_constants)
+        sites = {
+            site.positions[-1]: site for site in find_sites(self._selection, regions, constants)
+        }
+        found: dict[int, list[NodeProto]] = {at: [] for s in sites.values() for at in s.positions}
+        declared = {value.name for value in declarations(facts.graph) if types.is_known(value.type)}
+        is_main = facts.graph is self.context.skeleton.proto.graph
+        for position, node in enumerate(facts.index.nodes):
+            site = sites.get(position)
+            if site is None and (position in found or not self._leads_inside(node)):
+                continue
+            if site is not None:
+                found[position] = self._put(site.with_types(facts), place, declared)
+            elif (copy := self._descend_with(node, place, regions, constants)) is not None:
+                found[position] = [copy]
+            made = [port.name for port in site.outputs] if site else node.output[:]
+            for name in filter(None, made) if is_main and position in found else ():
+                self.host.note_change(name, is_resized=self._has_resized)
+        return found
+
+    def rewrite_uncalled(self, id_: FunctionId) -> None:
+        """Its last call was replaced, so it is about to go."""
+
+    def _leads_inside(self, node: NodeProto) -> bool:
+        return bool(subgraphs(node)) or callee_id(node) in self.context.calls.functions
+
+    def _descend_with(
+        self, node: NodeProto, place: Place, regions: Regions, constants: Constants
+    ) -> NodeProto | None:
+        function = self.context.calls.functions.get(callee_id(node))
+        if function is None or subgraphs(node):
+            self._around.append((regions, constants))
+        else:
+            self._around.append((_weights_of(function, node, regions), None))
+        try:
+            return self.descend(node, place)
+        finally:
+            self._around.pop()
+
+    def _put(self, site: Site, place: Place, declared: Collection[str]) -> list[NodeProto]:
+        part, fit = self._parts[site.target], self._fit(site, place)
+        graft = self.host.take(part.name, fit.skeleton)
+        outputs = site.outputs[: len(fit.skeleton.proto.graph.output)]
+        # Every visit of a function must write the same names, or it would be cloned.
+        key = place.function, graft, site.title, *fit.arguments, *(port.name for port in outputs)
+        if place.function is None or key not in self._placed:
+            self.counts[site.target] += 1
+            self._placed[key] = graft.place(fit.arguments, [port.name for port in outputs])
+            self._name_nodes(self._placed[key].node, site.model_node.name or part.name)
+            pass_on_annotations(site.model_node, self._placed[key].node)
+        body = copy_of(self._placed[key])
+        if has_custom_operator(fit.skeleton.proto):
+            # Nothing can infer what it makes, so it is taken to keep the site's types.
+            for port in outputs:
+                if port.name and port.name not in declared and types.is_known(port.type):
+                    body.value_info.add(name=port.name, type=port.type)
+            return self.host.put(body, place)
+        before = {port.name: place.facts.known(port.name) for port in outputs if port.name}
+        nodes = self.host.put(body, place)
+        for name, old in before.items():
+            self._has_resized |= old.shape is not None and may_resize(old, place.facts.known(name))
+        return nodes
+
+    def _fit(self, site: Site, place: Place) -> Fit:
+        part = self._parts[site.target]
+        where = site.title + (f" in {place.function!r}" if place.function else "")
+        try:
+            fit = part.fit(site)
+        except LinkError as error:
+            raise LinkError(f"Cannot replace {where} by {part.name}. {error}") from None
+        for warning in fit.warnings:
+            self.warnings.setdefault(site.target, f"At {where}, {warning}")
+        if site.is_scope:
+            counts = self.port_counts.setdefault(site.target, set())
+            counts.add((len(site.inputs), len(site.outputs)))
+        return fit
+
+    def _name_nodes(self, nodes: Sequence[NodeProto], stem: str) -> None:
+        """With no folder of their own, the new nodes are in the scope of what they replace."""
         for node in nodes:
             for each in with_inner_nodes(node):
                 is_only = each is node and len(nodes) == 1
                 each.name = self._node_names.fresh(stem if is_only else f"{stem}_{each.op_type}")
-        pass_on_annotations(placeholder, nodes)
-        return nodes
 
 
-def _declare_outputs(
-    placeholder: NodeProto, graph: GraphProto, declared: set[str], *, in_function: bool
-) -> None:
-    """Nothing can infer what a custom operator makes, so the types of the site are written down."""
-    for attribute in placeholder.attribute:
-        for name, type_ in zip(placeholder.output, attribute.type_protos, strict=True):
-            if name and name not in declared and types.is_known(type_):
-                graph.value_info.add(
-                    name=name, type=types.without_symbols(type_) if in_function else type_
-                )
+class _Caller(Regions):
+    """What is around a function's body: the names under which it is given weights."""
+
+    def __init__(self, weights: Collection[str]) -> None:
+        self._given = weights
+
+    def is_weight(self, name: str) -> bool:
+        return name in self._given
+
+
+def _weights_of(function: FunctionProto, call: NodeProto, regions: Regions) -> Regions:
+    pairs = zip(function.input, call.input, strict=False)
+    return _Caller({formal for formal, actual in pairs if regions.is_weight(actual)})

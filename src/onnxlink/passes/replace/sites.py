@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from onnx import AttributeProto, NodeProto, TypeProto
 
@@ -13,9 +13,11 @@ from onnxlink.analysis.regions import Regions
 from onnxlink.analysis.scopes import Scope, Scopes
 from onnxlink.graph import schemas, types
 from onnxlink.graph.calls import callee_id
+from onnxlink.graph.constants import is_constant
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import describe_node
-from onnxlink.passes.outline.constants import Constants, is_constant
+from onnxlink.infer.facts import Facts
+from onnxlink.passes.outline.constants import Constants
 from onnxlink.passes.outline.naming import DOMAIN, call_name, node_in
 from onnxlink.passes.outline.structure import Comparer
 from onnxlink.passes.replace.targets import Targets
@@ -24,7 +26,7 @@ from onnxlink.passes.replace.targets import Targets
 @dataclass(frozen=True)
 class Port:
     name: str  # empty if it is omitted
-    type: TypeProto
+    type: TypeProto = field(default_factory=TypeProto)
 
     def __str__(self) -> str:
         is_typed = types.is_known(self.type)
@@ -46,6 +48,14 @@ class Site:
     attributes: list[AttributeProto] = field(default_factory=list)
     defaults: dict[str, AttributeProto] = field(default_factory=dict)
 
+    def with_types(self, facts: Facts) -> Site:
+        """Asked when its turn has come, since the parts before it may change them."""
+
+        def typed(ports: list[Port]) -> list[Port]:
+            return [Port(p.name, (p.name and facts.type_of(p.name)) or TypeProto()) for p in ports]
+
+        return replace(self, inputs=typed(self.inputs), outputs=typed(self.outputs))
+
 
 def signature(inputs: Sequence[Port], outputs: Sequence[Port]) -> str:
     return " -> ".join(f"({', '.join(map(str, side))})" for side in (inputs, outputs))
@@ -61,8 +71,8 @@ def find_sites(targets: Targets, regions: Regions, constants: Constants) -> list
     return sites
 
 
-def _ports(names: Sequence[str], regions: Regions) -> list[Port]:
-    return [Port(name, (name and regions.type_of(name)) or TypeProto()) for name in names]
+def _ports(names: Sequence[str]) -> list[Port]:
+    return list(map(Port, names))
 
 
 def _count_up_to_last(flags: Sequence[object]) -> int:
@@ -78,8 +88,8 @@ def _node_site(target: str, position: int, regions: Regions) -> Site:
         describe_node(node),
         [position],
         node,
-        _ports(inputs, regions),
-        _ports(node.output, regions),
+        _ports(inputs),
+        _ports(node.output),
         least_inputs=_count_up_to_last(
             [not (is_outlined and regions.is_weight(n)) for n in inputs]
         ),
@@ -145,8 +155,8 @@ def _sites_of_blocks(
             f"the scope {call_name(scope)!r}",
             region.positions,
             node_in(scope, regions.index.nodes[region.positions[-1]]),
-            _ports(region.activations + own_weights, regions),
-            _ports(region.outputs, regions),
+            _ports(region.activations + own_weights),
+            _ports(region.outputs),
             least_inputs=len(region.activations),
             least_outputs=len(region.outputs),
             most_outputs=len(region.outputs),

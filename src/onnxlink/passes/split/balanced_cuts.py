@@ -157,7 +157,7 @@ def _crossing_costs(work: Work, order: list[int]) -> list[int | None]:
     for i, at in enumerate(order):
         for name in index.nodes[at].output[:]:
             if last := max((place.get(r, 0) for r in index.readers.get(name, ())), default=0):
-                type_ = work.regions.inferred_type(name)
+                type_ = work.regions.facts.type_of(name)
                 changes, cost = (untyped, 1) if type_ is None else (costs, _cost(type_))
                 changes[i + 1] += cost
                 changes[last + 1] -= cost

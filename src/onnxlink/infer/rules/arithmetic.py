@@ -1,0 +1,83 @@
+"""Elementwise operators, reductions, normalizations and products."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+
+from onnxlink.infer.known import Shape
+from onnxlink.infer.node import Misfit, Node, Shapes, Undecided
+from onnxlink.infer.sizes import Size
+
+
+def same_shape(node: Node) -> Shapes:
+    return [node.shape()]
+
+
+def broadcast(node: Node) -> Shapes:
+    if node.version < 7:  # the second operand was stretched to the first
+        return [node.shape()]
+    return [node.broadcast(*node.shapes())]
+
+
+def reduction(node: Node) -> Shapes:
+    shape, axes = node.shape(), node.integers(1, "axes")
+    if not axes and node.get("noop_with_empty_axes"):
+        return [shape]
+    return [_reduced(node, shape, axes or range(len(shape)))]
+
+
+def arg_extreme(node: Node) -> Shapes:
+    return [_reduced(node, node.shape(), [node.get("axis", 0)])]
+
+
+def _reduced(node: Node, shape: Shape, axes: Collection[int]) -> list[Size]:
+    reduced = {node.axis(axis, len(shape)) for axis in axes}
+    if node.get("keepdims", 1):
+        return [1 if axis in reduced else size for axis, size in enumerate(shape)]
+    return [size for axis, size in enumerate(shape) if axis not in reduced]
+
+
+def batch_normalization(node: Node) -> Shapes:
+    return [node.shape(), node.input(3).shape]
+
+
+def layer_normalization(node: Node) -> Shapes:
+    shape = node.shape()
+    axis = node.axis(node.get("axis", -1), len(shape))
+    return [shape, shape[:axis] + (1,) * (len(shape) - axis)]
+
+
+def matmul(node: Node) -> Shapes:
+    left, right = node.shape(), node.shape(3 if node.op_type == "QLinearMatMul" else 1)
+    if not left or not right:
+        raise Misfit("it takes no scalar")
+    node.same(left[-1], right[-2] if len(right) > 1 else right[0])
+    columns = right[-1:] if len(right) > 1 else ()
+    return [node.broadcast(left[:-2], right[:-2]) + left[-2:-1] + columns]
+
+
+def gemm(node: Node) -> Shapes:
+    rows, inner = node.shape(0)[:: -1 if node.get("transA") else 1]
+    other, columns = node.shape(1)[:: -1 if node.get("transB") else 1]
+    node.same(inner, other)
+    return [(rows, columns)]
+
+
+def einsum(node: Node) -> Shapes:
+    """An axis of size 1 broadcasts, under a letter as well as under the dots."""
+    operands, arrow, result = node.get("equation").replace(" ", "").partition("->")
+    sizes: dict[str, Shape] = {}
+    for term, shape in zip(operands.split(","), node.shapes(), strict=True):
+        letters = term.replace("...", ".")
+        at = 0
+        for letter in letters:
+            count = len(shape) - len(letters) + 1 if letter == "." else 1
+            sizes[letter] = node.broadcast(sizes.get(letter, ()), shape[at : at + count])
+            at += count
+        if at != len(shape):
+            raise Undecided
+    if not arrow:
+        once = [letter for letter, count in Counter(operands).items() if count == 1]
+        result = "..." + "".join(sorted(filter(str.isalpha, once)))
+    return [[size for letter in result.replace("...", ".") for size in sizes.get(letter, ())]]

@@ -1,0 +1,116 @@
+"""The pass that states the true sizes where onnx infers others than onnxruntime computes.
+
+onnxruntime believes onnx: it folds a later Shape to the wrong number, or refuses a later node.
+"""
+
+from __future__ import annotations
+
+from itertools import zip_longest
+
+from onnx import GraphProto, NodeProto, TypeProto
+
+from onnxlink._errors import listing
+from onnxlink._report import Report
+from onnxlink.graph import types
+from onnxlink.graph.calls import FunctionId, callee_id
+from onnxlink.graph.edit import copy_of
+from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, set_ir_version, versions_of
+from onnxlink.graph.walk import declarations
+from onnxlink.infer.context import Context
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.known import Known, declaration_of, fixed
+from onnxlink.infer.rules import ONNX_MAY_BE_WRONG
+from onnxlink.infer.sizes import UNKNOWN, Symbol
+from onnxlink.passes.declarations import drop_stale_shapes
+from onnxlink.rewrite.builder import Rewrite
+from onnxlink.rewrite.place import Place
+from onnxlink.rewrite.sweep import Sweep
+from onnxlink.storage.skeleton import Skeleton
+
+_FIRST_SOUND_SLICE = 11  # before it, onnx gives a sliced free axis the name of the whole one
+
+
+def pin_sizes(skeleton: Skeleton, *, is_thorough: bool = True) -> Report:
+    """Only a thorough run asks about Slice and Range, which are everywhere and rarely wrong."""
+    context, versions = Context(skeleton), versions_of(skeleton.proto)
+    is_old = versions.get("", 0) < _FIRST_SOUND_SLICE
+    suspects = ONNX_MAY_BE_WRONG - (set() if is_thorough or is_old else {"Slice", "Range"})
+    if not context.calls.count(suspects):
+        return Report()
+    for facts in Facts.of_model(context).with_subgraphs():
+        facts.infer_all()
+    if not any(k.onnx_shape for outcome in context.outcomes.values() for k in outcome.outputs):
+        return Report()
+    pinner = _Pinner(context)
+    pinner.run()
+    if not pinner.pinned:
+        return Report()
+    set_ir_version(
+        skeleton.proto, max(skeleton.proto.ir_version, FIRST_IR_WITH_CONSTANT_INITIALIZERS)
+    )
+    drop_stale_shapes(skeleton)  # they may have been inferred by onnx
+    return Report(
+        notes=[f"stated the sizes of {listing(pinner.pinned, 3)}, which onnx infers wrongly"]
+    )
+
+
+class _Pinner(Sweep):
+    changes_types = True
+
+    def __init__(self, context: Context) -> None:
+        calls, skeleton = context.calls, context.skeleton
+        super().__init__(
+            skeleton, calls, versions_of(skeleton.proto), calls.reachable(calls.root_uses)
+        )
+        self.pinned: dict[str, None] = {}
+
+    def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
+        if node.op_type not in ONNX_MAY_BE_WRONG or callee_id(node) in self.context.functions:
+            return super().rewrite_node(node, place)
+        rewrite, body = Rewrite(node, place), GraphProto()
+        for position, name in enumerate(node.output[:]):
+            known = place.facts.known(name)
+            if not name or not known.onnx_shape or _is_pinned(name, place.facts):
+                continue
+            if (target := _target(known)) is not None:
+                rewrite.after("Reshape", rewrite.literal(target), output=position)
+            elif name not in {value.name for value in declarations(place.facts.graph)}:
+                body.value_info.add(name=name, type=_with_own_names(known, rewrite))
+            else:
+                continue
+            self.pinned[name] = None
+        if not rewrite.is_restructured and not body.value_info:
+            return None
+        body.node.extend(rewrite.nodes())
+        return place.put(body)
+
+    def rewrite_uncalled(self, id_: FunctionId) -> None:
+        """Every function that it enters is called."""
+
+
+def _is_pinned(name: str, facts: Facts) -> bool:
+    readers = [facts.index.nodes[at] for at in facts.index.readers.get(name, ())]
+    if len(readers) != 1 or readers[0].op_type != "Reshape":
+        return False
+    target = facts.known(readers[0].input[-1]).values
+    return target is not None and list(target) == _target(facts.known(name))
+
+
+def _target(known: Known) -> list[int] | None:
+    """The shape for a Reshape that changes nothing. None if that would not set onnx right."""
+    pairs = list(zip_longest(known.shape or (), known.onnx_shape or ()))
+    wrong = [size for size, inferred in pairs if inferred != size and inferred is not UNKNOWN]
+    if not any(isinstance(inferred, int) and inferred != size for size, inferred in pairs):
+        return None
+    if fixed(wrong) is None or 0 in wrong:
+        return None
+    return [size if isinstance(size, int) else 0 for size in known.shape or ()]
+
+
+def _with_own_names(known: Known, rewrite: Rewrite) -> TypeProto:
+    """A declared name wins over an inferred one, so no buffer is shared on the wrong one."""
+    type_ = copy_of(declaration_of(known._replace(values=None)))
+    for dimension, inferred in zip(types.dimensions(type_), known.onnx_shape or (), strict=False):
+        if isinstance(inferred, Symbol) and types.size_of(dimension) is None:
+            dimension.dim_param = rewrite.fresh("size")
+    return type_

@@ -1,1 +1,0 @@
-"""The pieces of the forward pass that carries sizes and constants through a model."""
