@@ -42,6 +42,17 @@ def convert(tool, model, opset):
     return lambda: converter.convert_version(model, opset)
 
 
+def infer_sizes(tool, model):
+    if tool == "onnxruntime":
+        from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
+
+        return lambda: SymbolicShapeInference.infer_shapes(model, auto_merge=True)
+    from onnxlink.infer.facts import Facts
+    from onnxlink.storage.skeleton import Skeleton
+
+    return lambda: Facts.of_model(Skeleton.borrowing(model)).infer_all()
+
+
 def convert_nodes(tool, scale, source, target):
     import onnxlink
 
@@ -80,6 +91,7 @@ JOBS = {
     "inline-bert": lambda tool, _: inline(tool, workloads.exported("bert_functions")),
     "merge-t5": lambda tool, _: merge_t5(tool),
     "convert-t5": lambda tool, _: convert(tool, workloads.exported("t5_decoder"), 21),
+    "infer-llama": lambda tool, _: infer_sizes(tool, workloads.exported("llama_cached")),
     "convert-up": lambda tool, scale: convert_nodes(tool, scale, 12, 18),
     "convert-down": lambda tool, scale: convert_nodes(tool, scale, 18, 12),
     "nested": lambda tool, scale: inline(tool, workloads.nested_calls(scale)),

@@ -49,6 +49,7 @@ ONLY_AT_SCALE_1 = ("convert-up", "convert-down")
 PAIRS = {
     "inline-bert": ("inline bert_functions.onnx", "onnx"),
     "merge-t5": ("merge t5_encoder.onnx and t5_decoder.onnx with prefixes", "onnx"),
+    "infer-llama": ("infer the sizes in llama_cached.onnx", "onnxruntime"),
     "convert-t5": ("convert t5_decoder.onnx from opset 17 to 21", "onnx"),
     "run-switch": ("run ResNet-50's layers under a switch, twice", "alone"),
     "run-lowered": ("run vit_dynamo.onnx lowered to opset 11, 100 times", "source"),

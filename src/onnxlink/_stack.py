@@ -24,7 +24,7 @@ def with_stack_room(work: Callable[[], Result]) -> Result:
 
 
 class lazy(Generic[Result]):  # noqa: N801
-    """A `cached_property` for code that may reach `with_stack_room`.
+    """A quicker `cached_property`, which may also reach `with_stack_room`.
 
     Python 3.11's holds a lock for the whole class, on which the new thread would wait forever.
     """

@@ -84,9 +84,9 @@ def _onnx_can_infer(model: ModelProto) -> bool:
 def diagnose(skeleton: Skeleton, *, is_source: bool = False) -> list[Fault]:
     """A source also has the faults that may come to light only in a result."""
     model = skeleton.proto
-    faults = list(_structure_faults(model))
-    if not faults and (message := structure_error(model)):
-        faults.append(_fault(message, Spot("")))
+    faults = []
+    if message := structure_error(model):
+        faults = list(_structure_faults(model)) or [_fault(message, Spot(""))]
     unsound = {fault.place for fault in faults}
     for node, reason, is_in_function, value in node_faults(
         Facts.of_model(skeleton), with_doubts=is_source

@@ -18,6 +18,7 @@ from onnxlink.graph.walk import by_name, initializer_names, used_names
 from onnxlink.linking.linker import Options, link
 from onnxlink.linking.parts import End, Feed, Proposal, WireChecker, WiredPart, type_offered
 from onnxlink.linking.pruning import prune_parts, remove_inputs
+from onnxlink.passes.pin_sizes import pin_sizes
 from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
@@ -63,6 +64,8 @@ class Merge:
             _require_same_metadata(*parts)
         options = Options(are_reconciled=not self.reconcile, as_onnx_compose=True)
         skeleton = link(parts, outputs, options, report).skeleton
+        if self.io_map and skeleton.proto.ir_version:  # a wire may have fixed a size
+            pin_sizes(skeleton, is_thorough=False)
         for message in report.warnings:
             warn(message)
         return skeleton

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from heapq import heappop, heappush
 
 from onnx import GraphProto, NodeProto
 
 from onnxlink._errors import InvalidModelError
+from onnxlink._stack import lazy
 from onnxlink.graph.edit import remove_at, remove_initializers, remove_where
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import (
@@ -46,22 +46,22 @@ class Index:
     def __init__(self, graph: GraphProto) -> None:
         self.graph = graph
 
-    @cached_property
+    @lazy
     def nodes(self) -> list[NodeProto]:
         return self.graph.node[:]
 
-    @cached_property
+    @lazy
     def reads(self) -> list[list[str]]:
         """The values that each node reads."""
         return list(map(reads, self.nodes))
 
-    @cached_property
+    @lazy
     def producers(self) -> dict[str, int]:
         found = {name: at for at, node in enumerate(self.nodes) for name in node.output[:]}
         found.pop("", None)
         return found
 
-    @cached_property
+    @lazy
     def readers(self) -> dict[str, list[int]]:
         found: dict[str, list[int]] = {}
         for position, names in enumerate(self.reads):
@@ -69,15 +69,15 @@ class Index:
                 found.setdefault(name, []).append(position)
         return found
 
-    @cached_property
+    @lazy
     def inputs(self) -> set[str]:
         return {value.name for value in self.graph.input[:]}
 
-    @cached_property
+    @lazy
     def outputs(self) -> set[str]:
         return {value.name for value in self.graph.output[:]}
 
-    @cached_property
+    @lazy
     def defined(self) -> set[str]:
         return {*self.inputs, *initializer_names(self.graph), *self.producers}
 

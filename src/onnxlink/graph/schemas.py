@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 
 from onnx import TypeProto, defs
 from onnx.defs import OpSchema
@@ -33,6 +33,7 @@ def _lookup(domain: str, op_type: str, version: int) -> OpSchema | None:
         return None
 
 
+@lru_cache(maxsize=4096)
 def schema_at(domain: str, op_type: str, version: int) -> OpSchema | None:
     return next((s for s in reversed(history(domain, op_type)) if s.since_version <= version), None)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from onnxlink.infer.facts import Facts
 
 # Each attempt walks the body again, so the work would double and more with each level.
-_ATTEMPTS, DEEPEST_LOOP = 3, 3
+_ATTEMPTS, _DEEPEST_LOOP = 3, 2
 _FIRST_OPSET_WITH_UNBATCHED_SCAN = 9
 _SEQUENCE = TypeProto(sequence_type={"elem_type": {"tensor_type": {}}}).SerializeToString()
 
@@ -92,7 +92,7 @@ def _carried(
     facts: Facts, body: GraphProto, before: list[Known], carried: list[Known], after: list[Known]
 ) -> list[Known]:
     """A size holds in every iteration if the body gives it back whenever it gets it."""
-    for _ in range(_ATTEMPTS if carried and facts.loop_depth < DEEPEST_LOOP else 0):
+    for _ in range(_ATTEMPTS if carried and facts.loop_depth < _DEEPEST_LOOP else 0):
         results = facts.attempt(body, [*before, *carried, *after]).results()
         wider = list(map(either, carried, results[bool(before) :]))
         if wider == carried:

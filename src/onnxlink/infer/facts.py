@@ -105,6 +105,7 @@ class Facts:
         self.misfits: list[tuple[NodeProto, str]] = []  # among the nodes inferred so far
         self.equalities: set[tuple[Size, Size]] = set()  # what those nodes expect of free sizes
         self._inputs, self._stands_for = inputs, stands_for
+        self._input_names = {value.name for value in graph.input[:]}
         self._known: dict[str, Known] = {}
         self._constants: dict[str, Array | None] = {}
         self._inner: dict[str, list[Facts]] = {}  # by the first output of their node
@@ -171,8 +172,12 @@ class Facts:
         return dense_array(tensor, self.context.skeleton.array_of)
 
     def defines(self, name: str) -> bool:
-        is_stored = name in self._stored or name in self.context.weights
-        return name in self._producers or is_stored or name in self.index.inputs
+        return (
+            name in self._producers
+            or name in self._stored
+            or name in self._input_names
+            or name in self.context.weights
+        )
 
     def is_given(self, name: str) -> bool:
         return bool(name) and (self.defines(name) or self.outer.is_given(name))
@@ -296,7 +301,8 @@ class Facts:
         outcome = self._outcome(node)
         if outcome.misfit:
             self.misfits.append((node, outcome.misfit))
-        self.equalities.update(outcome.equalities)
+        if outcome.equalities:
+            self.equalities.update(outcome.equalities)
         outputs = outcome.outputs
         for position, name in enumerate(node.output[:]):
             known = outputs[position] if position < len(outputs) else _NOTHING
@@ -311,7 +317,9 @@ class Facts:
         if self.context.functions and callee_id(node) in self.context.functions:
             return self._after_call(node)
         attributes, domain, op_type = node.attribute[:], node.domain, node.op_type
-        if any(each.ref_attr_name or each.type in GRAPH_TYPES for each in attributes):
+        if attributes and any(
+            each.ref_attr_name or each.type in GRAPH_TYPES for each in attributes
+        ):
             if (view := self.view(node)) is None:
                 return Outcome(())
             if subgraphs(node):
@@ -351,13 +359,17 @@ class Facts:
         return Outcome(site.returned(outcome.outputs), outcome.misfit)
 
     def _known_inputs(self, node: NodeProto) -> tuple[Known | None, ...]:
-        return tuple([self.known(name) if self.is_given(name) else None for name in node.input[:]])
+        names = node.input[:]
+        found = tuple(map(self._known.get, names))
+        if None not in found and _NOTHING not in found:  # usual, and much quicker
+            return found
+        return tuple(self.known(name) if self.is_given(name) else None for name in names)
 
     def _source(self, name: str) -> Known:
         """What is known of a value that no node here makes."""
         if name not in self._stands_for and (tensor := self._tensor(name)) is not None:
             return self._of_tensor(tensor)
-        if name in self.index.inputs:
+        if name in self._input_names:
             return self._given[name]
         return self.outer.known(name)
 
@@ -393,7 +405,7 @@ class Facts:
 
     @lazy
     def _producers(self) -> dict[str, NodeProto]:
-        return {name: node for node in self.index.nodes for name in node.output[:] if name}
+        return {name: node for node in self.graph.node[:] for name in node.output[:] if name}
 
     @lazy
     def _stored(self) -> dict[str, Tensor]:
@@ -401,7 +413,7 @@ class Facts:
         found = weights_of(self.graph)
         if self.context.skeleton.proto.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS:
             return found
-        return {name: tensor for name, tensor in found.items() if name not in self.index.inputs}
+        return {name: tensor for name, tensor in found.items() if name not in self._input_names}
 
     @lazy
     def _given(self) -> dict[str, Known]:

@@ -37,11 +37,14 @@ class Expression:
         parts = [f for product, _ in operands for f in product] if op == "+" else operands
         inner = [part for part in parts if isinstance(part, Expression)]
         self.length: int = 1 + sum(part.length for part in inner)
+        self.has_marks: bool = op == "natural" or any(part.has_marks for part in inner)
         self.symbols: frozenset[Symbol] = frozenset().union(*(part.symbols for part in inner))
 
     def __add__(self, other: Size) -> Size:
         if self is UNKNOWN or other is UNKNOWN:
             return UNKNOWN
+        if other == 0:
+            return self
         total = terms_of(self)
         for product, coefficient in terms_of(other).items():
             total[product] = total.get(product, 0) + coefficient
@@ -50,6 +53,8 @@ class Expression:
     def __mul__(self, other: Size) -> Size:
         if self is UNKNOWN or other is UNKNOWN:
             return UNKNOWN
+        if other == 1:
+            return self
         total: Terms = {}
         for left, a in terms_of(self).items():
             for right, b in terms_of(other).items():
@@ -180,11 +185,14 @@ def simplest(first: Size, second: Size) -> Size:
 
 def at_most(first: Size, second: Size) -> bool:
     """True if `first <= second` is proved."""
-    return _is_not_negative(second - first, _MOST_CASES)
+    return _high(first) <= _low(second) or _is_not_negative(second - first, _MOST_CASES)
 
 
+@lru_cache(maxsize=4096)
 def differ(first: Size, second: Size) -> bool:
     """True if `first != second` is proved."""
+    if isinstance(second, int) and isinstance(first, Symbol):  # usual, and much quicker
+        return second < 0
     difference = first - second
     if isinstance(difference, int):
         return bool(difference)
@@ -212,9 +220,8 @@ def substitute(size: Size, new: Callable[[Symbol], Size]) -> Size:
     return operands[0] if size.op == "natural" else _extreme(size.op, operands)
 
 
-@lru_cache(maxsize=4096)
 def unmarked(size: Size) -> Size:
-    return substitute(size, lambda symbol: symbol)
+    return size if isinstance(size, int) or not size.has_marks else substitute(size, lambda s: s)
 
 
 # Canonical forms
@@ -246,6 +253,8 @@ def _sum(terms: Terms) -> Size:
         return terms.get((), 0)
     if len(pairs) == 1 and pairs[0][1] == 1 and len(pairs[0][0]) == 1:
         return pairs[0][0][0]
+    if (known := _interned.get(("+", tuple(pairs)))) is not None:
+        return known
     if any(abs(coefficient) > LARGEST for _, coefficient in pairs):
         return UNKNOWN
     ranges = [_range_of(product, coefficient) for product, coefficient in pairs]

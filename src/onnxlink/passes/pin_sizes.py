@@ -11,11 +11,12 @@ from onnx import GraphProto, NodeProto, TypeProto
 
 from onnxlink._errors import listing
 from onnxlink._report import Report
+from onnxlink.fast import NameScan
 from onnxlink.graph import types
 from onnxlink.graph.calls import FunctionId, callee_id
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, set_ir_version, versions_of
-from onnxlink.graph.walk import declarations
+from onnxlink.graph.walk import declarations, owners
 from onnxlink.infer.context import Context
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import Known, declaration_of, fixed
@@ -32,11 +33,11 @@ _FIRST_SOUND_SLICE = 11  # before it, onnx gives a sliced free axis the name of 
 
 def pin_sizes(skeleton: Skeleton, *, is_thorough: bool = True) -> Report:
     """Only a thorough run asks about Slice and Range, which are everywhere and rarely wrong."""
-    context, versions = Context(skeleton), versions_of(skeleton.proto)
-    is_old = versions.get("", 0) < _FIRST_SOUND_SLICE
+    is_old = versions_of(skeleton.proto).get("", 0) < _FIRST_SOUND_SLICE
     suspects = ONNX_MAY_BE_WRONG - (set() if is_thorough or is_old else {"Slice", "Range"})
-    if not context.calls.count(suspects):
+    if all(suspects.isdisjoint(NameScan(owner).op_types()) for owner in owners(skeleton.proto)):
         return Report()
+    context = Context(skeleton)
     for facts in Facts.of_model(context).with_subgraphs():
         facts.infer_all()
     if not any(k.onnx_shape for outcome in context.outcomes.values() for k in outcome.outputs):
