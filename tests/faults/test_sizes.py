@@ -177,7 +177,9 @@ def test_a_mask_named_past_plus_one_can_be_fixed_for_several_new_tokens():
 
 def test_a_regressor_of_two_targets_goes_to_ml_opset_5():
     source, feeds = two_target_tree(), {"x": np.array([[-1], [1]], np.float32)}
-    assert_same(run(onnxlink.convert(source, {"ai.onnx.ml": 5}), feeds), run(source, feeds))
+    with warnings.catch_warnings(action="ignore"):  # the source declares one column
+        converted = onnxlink.convert(source, {"ai.onnx.ml": 5})
+    assert_same(run(converted, feeds), run(source, feeds))
 
 
 def test_extract_from_a_weight_that_decides_a_size():
@@ -338,7 +340,8 @@ def test_a_fault_that_a_custom_operator_hid_is_still_the_sources():
     text = """g (float[1, 64] x) => (float[1, ?, ?, 2] y) <int64 step = {4}, int64 n = {16}, float[1, 64] t> {
         t = com.microsoft.Gelu(x)  y = STFT(t, step, "", n) }"""
     source, feeds = parse(text, 20, ir=9, imports=MICROSOFT), {"x": normal(1, 64)}
-    replaced = onnxlink.replace(source, {"com.microsoft.Gelu": onnxlink.op("Gelu")})
+    with warnings.catch_warnings(action="ignore"):  # some versions of onnx reject the rank
+        replaced = onnxlink.replace(source, {"com.microsoft.Gelu": onnxlink.op("Gelu")})
     assert_same(run(replaced, feeds), run(source, feeds), 1e-4)
 
 

@@ -10,6 +10,7 @@ from onnx import NodeProto, checker, numpy_helper, shape_inference
 from onnx.defs import OpSchema
 
 from onnxlink.graph import schemas
+from onnxlink.graph.edit import copy_of
 from onnxlink.infer import values
 from onnxlink.infer.constraints import only_element_type
 from onnxlink.infer.known import Known, Shape, is_followed
@@ -57,6 +58,9 @@ def ask_onnx(proto: NodeProto, schema: OpSchema, inputs: Sequence[Known | None])
         return size if isinstance(size, int) else names.setdefault(size, f"size {len(names)}")
 
     given = {name: known for name, known in zip(proto.input, inputs, strict=True) if known}
+    if not given.keys() >= set(filter(None, proto.input)):  # the call omits some
+        proto = copy_of(proto)
+        proto.input[:] = [name if name in given else "" for name in proto.input]
     arrays = {name: known.array() for name, known in given.items()}
     found = shape_inference.infer_node_outputs(
         schema,

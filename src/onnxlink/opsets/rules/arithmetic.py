@@ -56,8 +56,7 @@ def no_broadcasting(node: Rewrite) -> None:
     """Max, Min, Sum and Mean took only equal shapes before opset 8."""
     inputs = node.node.input[:]
     shapes = {node.shape(index) for index in range(len(inputs))}
-    shape = next(iter(shapes))
-    if len(set(inputs)) == 1 or (len(shapes) == 1 and shape is not None and None not in shape):
+    if len(set(inputs)) == 1 or (len(shapes) == 1 and None not in shapes):
         return
     require(node.node.op_type == "Sum", "its inputs may need broadcasting, which came later")
     total = inputs[0]
