@@ -8,7 +8,7 @@ import operator
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import TypeGuard
@@ -63,10 +63,9 @@ def about(subject: object) -> Iterator[None]:
         raise type(error)(f"{subject}: {error}") from error.__cause__
 
 
-def listing(names: Iterable[str], most: int = 8) -> str:
-    quoted = [repr(name) for name in names]
-    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + more
+def listing(names: Iterable[str], most: int = 8, show: Callable[[str], str] = repr) -> str:
+    shown = list(map(show, names))
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -60,7 +60,7 @@ def check(data, folder):
     if not skeleton.had_external_data and not mended:
         assert content == onnx.ModelProto.FromString(data).SerializeToString()
     with suppress(LinkError):
-        writer.write(skeleton, copy, external_data=False)
+        writer.write(skeleton, copy, writer.Options(False))
         assert onnx.ModelProto.FromString(copy.read_bytes()).SerializeToString() == content
     for transform in TRANSFORMS:
         check_transform(transform, model, copy)

@@ -70,7 +70,7 @@ ERRORS = {
 COMPARING = "--inputs --dim --rtol --atol"
 DELIVERY = f"--out -o --ir-version --external-data --no-external-data --data-file --max-data-size --dry-run --diagram --json --quiet -q --verify --no-verify {COMPARING} --strict --custom-ops"
 LINKING = (
-    "--wire --share --input --output --cast --each --opset --dedupe --no-dedupe --merge-common"
+    "--wire --share --input --cast --each --output --opset --dedupe --no-dedupe --merge-common"
 )
 COMMANDS = {
     "chain": f"models {LINKING} {DELIVERY}",

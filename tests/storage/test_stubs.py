@@ -28,7 +28,7 @@ def test_edits_to_a_large_tensor_are_kept(skeleton, doc_string, external_data):
     if external_data is None:
         result = skeleton.into_proto()
     else:
-        writer.write(skeleton, "out.onnx", external_data=external_data)
+        writer.write(skeleton, "out.onnx", writer.Options(external_data))
         result = onnx.load("out.onnx")
     [tensor] = result.graph.initializer
     assert (tensor.name, tensor.doc_string) == ("v", doc_string)

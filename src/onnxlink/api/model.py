@@ -52,7 +52,7 @@ class Model:
         file to itself.
         """
         skeleton = standalone(self._artifact).skeleton
-        writer.write(skeleton, path, external_data=external_data, max_data_bytes=max_data_bytes)
+        writer.write(skeleton, path, writer.Options(external_data, max_data_bytes))
 
     def to_proto(self) -> ModelProto:
         """A new proto that holds all the weights."""

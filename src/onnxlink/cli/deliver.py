@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from onnxlink._report import fold_runs
 from onnxlink._text import counted, printable, readable_size
@@ -14,7 +15,6 @@ from onnxlink.api.model import Model, artifact_of
 from onnxlink.cli import terminal, verifying
 from onnxlink.cli.settings import Delivery
 from onnxlink.graph.walk import node_count
-from onnxlink.origins.artifact import Artifact
 from onnxlink.showing import drawing, summary
 from onnxlink.showing.diagram import Diagram
 from onnxlink.storage import destination, staging, writer
@@ -23,12 +23,16 @@ from onnxlink.verifying.verifier import Verification
 
 MOST_LINES_OF_A_KIND = 8
 
+Files = TypeVar("Files")
+
 
 def deliver(model: Model, settings: Delivery) -> None:
     """Whatever can fail comes before any file takes its name."""
     artifact = artifact_of(model)
     skeleton = artifact.skeleton
-    with _staged(artifact, settings) as staged:
+    with staged_files(
+        partial(writer.staged, skeleton), artifact.picture, skeleton, settings
+    ) as staged:
         outcome = verified_if_asked(model, staged, settings)
     written = [] if staged is None else staged.targets
 
@@ -77,38 +81,27 @@ def result_data(
 
 
 @contextmanager
-def staged_diagram(
-    draw: Callable[[], Diagram], skeleton: Skeleton, settings: Delivery
-) -> Iterator[list[Path]]:
-    """Write the diagram, if one is asked for. Yields the files that no model may overwrite."""
-    keep = [path for path in (settings.inputs, settings.recipe) if path is not None]
-    if settings.diagram is None:
-        yield keep
-        return
-    picture = drawing.render(draw(), settings.diagram)
-    destination.require_unused(settings.diagram, skeleton, keep)
-    with staging.staged_file(settings.diagram, picture):
-        yield [*keep, settings.diagram]
-
-
-@contextmanager
-def _staged(artifact: Artifact, settings: Delivery) -> Iterator[writer.Staged | None]:
-    """Write the diagram and the model. They take their names only if the block succeeds."""
+def staged_files(
+    write: Callable[[Path, writer.Options], AbstractContextManager[Files]],
+    draw: Callable[[], Diagram],
+    source: Skeleton,
+    settings: Delivery,
+) -> Iterator[Files | None]:
+    """Write the diagram and the models. They take their names only if the block succeeds."""
+    keep = [path for path in (settings.inputs_file, settings.recipe) if path is not None]
     with ExitStack() as stack:
-        keep = stack.enter_context(staged_diagram(artifact.picture, artifact.skeleton, settings))
-        staged = None
+        if settings.diagram is not None:
+            picture = drawing.render(draw(), settings.diagram)
+            destination.require_unused(settings.diagram, source, keep)
+            stack.enter_context(staging.staged_file(settings.diagram, picture))
+            keep.append(settings.diagram)
+        files = None
         if settings.out is not None and not settings.dry_run:
+            data = settings.external_data if settings.data_file is None else settings.data_file
             with terminal.progress_bar(quiet=settings.quiet) as progress:
-                files = writer.staged(
-                    artifact.skeleton,
-                    settings.out,
-                    external_data=settings.data_files,
-                    max_data_bytes=settings.max_data_bytes,
-                    keep=keep,
-                    progress=progress,
-                )
-                staged = stack.enter_context(files)
-        yield staged
+                options = writer.Options(data, settings.max_data_size, keep, progress)
+                files = stack.enter_context(write(Path(settings.out), options))
+        yield files
 
 
 def _describe_files(written: list[Path]) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from onnxlink._errors import LinkError, about
 from onnxlink._text import split_pair
@@ -15,7 +16,7 @@ from onnxlink.api.control import for_each, loop, switch
 from onnxlink.api.glue import parse
 from onnxlink.api.model import Model, artifact_of, as_identifier, load, part_of
 from onnxlink.api.spelling import split_output
-from onnxlink.cli.settings import Choices, Delivery
+from onnxlink.cli.settings import Choices, Delivery, overruled
 from onnxlink.cli.sources import is_recipe
 from onnxlink.cli.table import Table
 from onnxlink.glue.header import DEFAULT_OPSET
@@ -82,15 +83,15 @@ class Recipe:
             raise LinkError("'external_data = false' does not go with data_file or max_data_size.")
         return Delivery(
             recipe=self._path,
-            out=table.path("out"),
+            out=None if (out := table.path("out")) is None else str(out),
             ir_version=table.get("ir_version", int),
             external_data=table.get("external_data", bool),
             data_file=table.get("data_file", str),
-            max_data_bytes=table.size("max_data_size"),
+            max_data_size=table.size("max_data_size"),
             diagram=table.path("diagram"),
             verify=True if isinstance(verify, dict) else verify,
-            inputs=options.path("inputs"),
-            dims=options.mapping("dims", int),
+            inputs_file=options.path("inputs"),
+            dims=list(options.mapping("dims", int).items()),
             strict=options.get("strict", bool),
             custom_ops=[table.folder / name for name in options.strings("custom_ops")] or None,
             rtol=options.get("rtol", float, int),
@@ -200,14 +201,16 @@ def built(blueprint: Blueprint, choices: Choices) -> Model:
 
 
 def _choices(table: Table, given: Choices) -> Choices:
-    opset = table.get("opset", int, dict)
+    opset: Any = table.get("opset", int, dict)
+    if isinstance(opset, dict):
+        opset = table.mapping("opset", int)
     own = Choices(
         outputs=table.strings("outputs") if "outputs" in table.values else None,
-        opset=table.mapping("opset", int) if isinstance(opset, dict) else opset,
+        opset=opset,
         dedupe=table.get("dedupe", bool),
         merge_common=table.get("merge_common", bool),
     )
-    return replace(own, **{key: value for key, value in vars(given).items() if value is not None})
+    return overruled(own, given)
 
 
 def _with_outputs(model: Model, name: str, choices: Choices) -> Model:

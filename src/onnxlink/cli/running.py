@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import typer
 
+import onnxlink
+from onnxlink._text import names_a_folder
 from onnxlink.cli import terminal
 from onnxlink.cli.settings import Delivery
 
-if TYPE_CHECKING:
-    from onnxlink.api.model import Model
 
-
-def run(delivery: Delivery, build: Callable[[], Model]) -> None:
+def run(delivery: Delivery, build: Callable[[], onnxlink.Model]) -> None:
     if delivery.out is None and not delivery.dry_run:
         raise typer.BadParameter("say where to write, or pass --dry-run.", param_hint="-o / --out")
-    if delivery.is_out_a_folder:
+    if delivery.out is not None and names_a_folder(delivery.out):
         raise typer.BadParameter("it names a folder. Add a file name.", param_hint="-o / --out")
     with terminal.plain_errors():
         from onnxlink.api.convert import with_ir_version

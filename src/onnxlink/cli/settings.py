@@ -1,63 +1,90 @@
-"""How to link, and what to do with a result, as flags or a recipe say it."""
+"""How to link, and what to do with a result, as flags or a recipe say it.
 
-from __future__ import annotations
+None means "not said", and leaves the choice to a recipe.
+"""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, TypeVar
+
+import typer
+
+from onnxlink.cli import options
+from onnxlink.cli.options import Texts, flag, size_flag, toggle, verifying, with_flags, writing
+
+_OUTPUT = "An output or inner value to keep. Default: all unread outputs."
+_MERGE_COMMON = "Compute once what several parts compute alike."
+_IR_VERSION = "The IR version of the result. Default: what its opset and features need."
+_EXTERNAL_DATA = "Weights in OUT.data. Default: if over 2 GB, or if an input has them so."
+_DATA_FILE = "Weights in a file of this name, beside OUT."
+_MAX_DATA_SIZE = "Weights in numbered files of at most this size, such as 200MB or 1.5GiB."
+_DIAGRAM = "Draw the parts: .mmd, .dot, .svg or .png."
+_DRY_RUN = "Show the plan and write no model."
+_VERIFY = "Compare the result with its sources in onnxruntime."
+_STRICT = "Fail if the result cannot be verified."
 
 
 @dataclass(frozen=True)
 class Choices:
-    """How to link. None means "not said", and leaves the choice to a recipe."""
+    """How to link."""
 
-    outputs: list[str] | None = None
-    opset: int | dict[str, int] | None = None
-    dedupe: bool | None = None
-    merge_common: bool | None = None
+    outputs: Annotated[Texts, flag("[NAME=]PART.VALUE", _OUTPUT, "--output")] = None
+    opset: options.Opset = None  # a recipe may give one for each domain
+    dedupe: options.Dedupe = None
+    merge_common: Annotated[bool | None, toggle("--merge-common", _MERGE_COMMON)] = None
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """None, and an empty mapping, mean "not said"."""
-
-    out: Path | None = None
-    external_data: bool | None = None
-    verify: bool | None = None
-    inputs: Path | None = None
-    dims: dict[str, int] = field(default_factory=dict)
-    rtol: float | None = None
-    atol: float | None = None
-    diagram: Path | None = None
-    dry_run: bool = False
-    json: bool = False
-    quiet: bool = False
-    ir_version: int | None = None
-    data_file: str | None = None
-    max_data_bytes: int | None = None
-    is_out_a_folder: bool = False  # it was typed with a slash at the end
+    out: Annotated[str | None, flag("OUT", "The file to write.", "--out", "-o", **writing)] = None
+    ir_version: Annotated[int | None, flag("N", _IR_VERSION, **writing)] = None
+    external_data: Annotated[
+        bool | None, toggle("--external-data/--no-external-data", _EXTERNAL_DATA, **writing)
+    ] = None
+    data_file: Annotated[str | None, flag("NAME", _DATA_FILE, **writing)] = None
+    max_data_size: Annotated[int | None, size_flag(_MAX_DATA_SIZE, **writing)] = None
+    dry_run: Annotated[bool, toggle("--dry-run", _DRY_RUN, **writing)] = False
+    diagram: Annotated[Path | None, flag("FILE", _DIAGRAM, **writing)] = None
+    json: Annotated[bool, toggle("--json", "Print as JSON.", **writing)] = False
+    quiet: Annotated[bool, toggle("--quiet", "No report and no progress bar.", "-q", **writing)] = (
+        False
+    )
+    verify: Annotated[bool | None, toggle("--verify/--no-verify", _VERIFY, **verifying)] = None
+    inputs_file: options.Inputs = None
+    dims: options.Dims = None
+    rtol: options.Rtol = None
+    atol: options.Atol = None
+    strict: Annotated[bool | None, toggle("--strict", _STRICT, **verifying)] = None
+    custom_ops: options.CustomOps = None
     recipe: Path | None = None
-    strict: bool | None = None
-    custom_ops: list[Path] | None = None
+
+    def __post_init__(self) -> None:
+        if self.external_data is False and (self.data_file, self.max_data_size) != (None, None):
+            raise typer.BadParameter(
+                "it does not go with --data-file or --max-data-size.",
+                param_hint="--no-external-data",
+            )
 
     @property
     def verifies(self) -> bool:
         """An option of verification asks for it too."""
-        options = self.inputs, self.dims or None, self.rtol, self.atol, self.strict, self.custom_ops
-        return any(o is not None for o in options) if self.verify is None else self.verify
+        given = self.inputs_file, self.rtol, self.atol, self.strict, self.custom_ops
+        is_implied = bool(self.dims) or any(each is not None for each in given)
+        return is_implied if self.verify is None else self.verify
 
-    @property
-    def data_files(self) -> bool | str | None:
-        """What `Model.save` takes as `external_data`."""
-        return self.external_data if self.data_file is None else self.data_file
-
-    def over(self, base: Delivery) -> Delivery:
-        said: dict[str, Any] = {
-            f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) is not None
-        }
-        said["dims"] = base.dims | self.dims
+    def over(self, base: "Delivery") -> "Delivery":
         if self.external_data is False:
-            base = replace(base, data_file=None, max_data_bytes=None)
-        elif self.data_file is not None or self.max_data_bytes is not None:
+            base = replace(base, data_file=None, max_data_size=None)
+        elif self.data_file is not None or self.max_data_size is not None:
             base = replace(base, external_data=None)
-        return replace(base, **said)
+        return replace(overruled(base, self), dims=[*(base.dims or ()), *(self.dims or ())])
+
+
+Settings = TypeVar("Settings", Choices, Delivery)
+
+
+def overruled(base: Settings, said: Settings) -> Settings:
+    return replace(base, **{key: value for key, value in vars(said).items() if value is not None})
+
+
+with_delivery = with_flags(Delivery)

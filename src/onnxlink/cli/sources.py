@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import onnxlink
 from onnxlink.cli.settings import Delivery
-
-if TYPE_CHECKING:
-    from onnxlink.api.model import Model
 
 
 def is_recipe(path: str | Path) -> bool:
     return Path(path).suffix.lower() == ".toml"
 
 
-def model_of(argument: str | Path) -> Model:
+def model_of(argument: str | Path) -> onnxlink.Model:
     from onnxlink.api.model import Model, load
     from onnxlink.cli.recipe import Recipe
     from onnxlink.glue.operators import is_spelled_operator, spelled_operator
@@ -27,7 +23,7 @@ def model_of(argument: str | Path) -> Model:
     return Recipe(Path(argument)).build() if is_recipe(argument) else load(argument)
 
 
-def model_at_opset(source: Path, opset: int | None) -> Model:
+def model_at_opset(source: Path, opset: int | None) -> onnxlink.Model:
     """Convert the model first, so that a part need not go down to its old opset."""
     model = model_of(source)
     return model if opset is None else onnxlink.convert(model, opset)

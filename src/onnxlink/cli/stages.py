@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from onnxlink.cli import terminal
 from onnxlink.cli.deliver import (
     MOST_LINES_OF_A_KIND,
     result_data,
-    staged_diagram,
+    staged_files,
     verified_if_asked,
 )
 from onnxlink.cli.settings import Delivery
@@ -35,28 +35,19 @@ def deliver_stages(source: Artifact, models: list[Model], settings: Delivery) ->
     """Whatever can fail comes before any file takes its name."""
     artifacts = {artifact.name: artifact for artifact in map(artifact_of, models)}
     stages = Stages(source.skeleton.proto, {n: a.skeleton.proto for n, a in artifacts.items()})
-    files: list[Staged] = []
-    with ExitStack() as stack:
-        draw = partial(_picture, stages, artifacts)
-        keep = stack.enter_context(staged_diagram(draw, source.skeleton, settings))
-        if settings.out is not None and not settings.dry_run:
-            skeletons = {file_name(name): artifact.skeleton for name, artifact in artifacts.items()}
-            with terminal.progress_bar(quiet=settings.quiet) as progress:
-                writing = folder.staged(
-                    folder.Contents(skeletons, _RECIPE, stages.recipe(), _stage_files),
-                    settings.out,
-                    external_data=settings.data_files,
-                    max_data_bytes=settings.max_data_bytes,
-                    keep=keep,
-                    progress=progress,
-                )
-                files = stack.enter_context(writing)
+    skeletons = {file_name(name): artifact.skeleton for name, artifact in artifacts.items()}
+    write = partial(
+        folder.staged, folder.Contents(skeletons, _RECIPE, stages.recipe(), _stage_files)
+    )
+    with staged_files(
+        write, partial(_picture, source, stages, artifacts), source.skeleton, settings
+    ) as files:
         entries = [
             _verified_entry(model, files[number] if files else None, settings)
             for number, model in enumerate(models)
         ]
 
-    recipe = settings.out / _RECIPE if settings.out is not None and files else None
+    recipe = Path(settings.out, _RECIPE) if settings.out is not None and files else None
     if settings.json:
         print(json.dumps(_data(stages, entries, recipe), indent=2))
     elif not settings.quiet:
@@ -99,21 +90,12 @@ def _lines(
         yield f"wrote     {count} ({readable_size(size)}) and {printable(str(recipe))}"
 
 
-def _picture(stages: Stages, artifacts: dict[str, Artifact]) -> Diagram:
+def _picture(source: Artifact, stages: Stages, artifacts: dict[str, Artifact]) -> Diagram:
     diagram = Diagram()
     boxes = {name: artifact.add_box(diagram, name) for name, artifact in artifacts.items()}
     for c in stages.crossings:
         diagram.arrow(boxes[c.source], boxes[c.target], typed(c.value, c.type))
-    inputs = [
-        (typed(name, value.type), [(boxes[stage], "") for stage in stages.readers[name]])
-        for name, value in stages.inputs.items()
-    ]
-    outputs = [
-        (typed(name, value.type), [(boxes[stages.makers[name]], "")])
-        for name, value in stages.outputs.items()
-    ]
-    diagram.ends("input", inputs)
-    diagram.ends("output", outputs)
+    source.add_ends(diagram, {boxes[name]: stage for name, stage in artifacts.items()}, {})
     return diagram
 
 

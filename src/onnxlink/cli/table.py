@@ -83,8 +83,8 @@ class Table:
         except ValueError as error:
             raise LinkError(f"{self.prefix + key!r}: {error}") from None
 
-    def path(self, key: str, *, required: bool = False) -> Path | None:
-        value = self.get(key, str, required=required)
+    def path(self, key: str) -> Path | None:
+        value = self.get(key, str)
         if value is not None and not (value and value.isprintable()):
             raise LinkError(
                 f"{self.prefix + key!r} is {value!r}. Write a path with / or in 'single quotes'."

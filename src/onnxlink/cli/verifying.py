@@ -22,8 +22,8 @@ _MOST_BYTES = 2 * 10**9
 
 def verify_result(model: Model, settings: Delivery, staged: Path | None) -> Verification:
     """`staged` is the model's file, written and not yet committed."""
-    inputs, libraries = read_inputs(settings.inputs), settings.custom_ops or ()
-    request = Request.of(inputs, settings.dims, settings.rtol, settings.atol, libraries)
+    inputs, libraries = read_inputs(settings.inputs_file), settings.custom_ops or ()
+    request = Request.of(inputs, dict(settings.dims or ()), settings.rtol, settings.atol, libraries)
     outcome = verified(model, request, strict=bool(settings.strict), written=staged)
     if not outcome and not settings.json:  # the warning has given the reason and the advice
         model.report.verification[-1] = "not verified: see the warning"

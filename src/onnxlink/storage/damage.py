@@ -15,7 +15,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto, TensorProto
 
-from onnxlink._errors import InvalidModelError, warn
+from onnxlink._errors import InvalidModelError, listing, warn
 from onnxlink.storage.encoding import MAX_NESTING
 from onnxlink.storage.weights import held_size, require_fit
 from onnxlink.storage.wrong_files import TOO_DEEP
@@ -42,9 +42,8 @@ def admit(model: ModelProto, subject: str = "The model", encoded: bytes | None =
         merged = _merged(model, encoded)
     except _UNREADABLE:
         if mended := list(_mend(model, depth=0, is_remark=False)):
-            more = f" and {len(mended) - 1} more" if len(mended) > 1 else ""
             warn(
-                f"{subject} has text that is not valid UTF-8: {mended[0]}{more}. "
+                f"{subject} has text that is not valid UTF-8: {listing(mended, 1, str)}. "
                 "Its odd bytes are now spelt as \\xNN."
             )
         try:

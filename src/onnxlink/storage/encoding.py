@@ -108,56 +108,46 @@ def _routes(message: str) -> dict[int, str | int]:
 
 def replace_payloads(
     read: Read,
-    start: int,
-    end: int,
-    *,
+    size: int,
     message: str,
+    *,
     matters: Callable[[int, int], bool],
     replace: Callable[[int, int], Chunk],
     length: Callable[[Chunk | bytes], int],
     skips_lists: bool = False,
-    depth: int = 0,
 ) -> list[Chunk | bytes]:
-    """The message between `start` and `end`, with the bytes of some tensors replaced.
+    """A message of `size` bytes, with the bytes of some tensors replaced.
 
     Only fields for which `matters(start, end)` holds are looked into. The lengths of all the
     messages around a replacement are brought up to date. With `skips_lists`, whatever follows a
     long list in the same attribute or tensor is left as it is.
     """
-    if depth > MAX_NESTING:
-        raise TooDeepError
-    routes = _routes(message)
-    chunks: list[Chunk | bytes] = []
-    copied = start
-    most_others = _LONG_LIST if skips_lists and message in _LIST_HOLDERS else math.inf
-    for number, field_start, first, last in _sized_fields(read, start, end, routes, most_others):
-        if not matters(first, last):
-            continue
-        inner: list[Chunk | bytes]
-        if isinstance(route := routes[number], str):
-            try:
-                inner = replace_payloads(
-                    read,
-                    first,
-                    last,
-                    message=route,
-                    matters=matters,
-                    replace=replace,
-                    length=length,
-                    skips_lists=skips_lists,
-                    depth=depth + 1,
-                )
-            except TruncatedError:  # the file is long enough, so this is damage of another kind
-                raise DecodeError("a field runs past the end of its message") from None
-        elif (last - first) % route == 0:
-            inner = [replace(first, last)]
-        else:
-            raise DecodeError("a list of floats ends in the middle of one")
-        head = varint(number << 3 | SIZED) + varint(sum(map(length, inner)))
-        chunks += [read(copied, field_start - copied) + head, *inner]
-        copied = last
-    chunks.append(read(copied, end - copied))
-    return chunks
+
+    def rewritten(start: int, end: int, message: str, depth: int) -> list[Chunk | bytes]:
+        if depth > MAX_NESTING:
+            raise TooDeepError
+        routes = _routes(message)
+        chunks: list[Chunk | bytes] = []
+        copied = start
+        most_others = _LONG_LIST if skips_lists and message in _LIST_HOLDERS else math.inf
+        for number, head_at, first, last in _sized_fields(read, start, end, routes, most_others):
+            if not matters(first, last):
+                continue
+            if isinstance(route := routes[number], str):
+                try:
+                    inner = rewritten(first, last, route, depth + 1)
+                except TruncatedError:  # the file is long enough, so this is other damage
+                    raise DecodeError("a field runs past the end of its message") from None
+            elif (last - first) % route == 0:
+                inner = [replace(first, last)]
+            else:
+                raise DecodeError("a list of floats ends in the middle of one")
+            head = varint(number << 3 | SIZED) + varint(sum(map(length, inner)))
+            chunks += [read(copied, head_at - copied) + head, *inner]
+            copied = last
+        return [*chunks, read(copied, end - copied)]
+
+    return rewritten(0, size, message, 0)
 
 
 def unknown_fields(message: Any) -> bytes:

@@ -18,7 +18,7 @@ from onnxlink._errors import LinkError
 from onnxlink.storage import destination, reader, staging, writer
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.staging import Move
-from onnxlink.storage.writer import Progress, Staged
+from onnxlink.storage.writer import Options, Staged
 
 
 @dataclass(frozen=True)
@@ -30,34 +30,23 @@ class Contents:
 
 
 @contextmanager
-def staged(
-    contents: Contents,
-    folder: Path,
-    *,
-    external_data: bool | str | None = None,
-    max_data_bytes: int | None = None,
-    keep: Sequence[Path] = (),
-    progress: Progress | None = None,
-) -> Iterator[list[Staged]]:
-    """Write the models where the block can load them. They move to `folder` if it succeeds.
-
-    A data file's name is put after its model's: `stage_0.NAME`.
-    """
+def staged(contents: Contents, folder: Path, options: Options) -> Iterator[list[Staged]]:
+    """Write the models where the block can load them. They move to `folder` if it succeeds."""
     sources = Skeleton(files=[file for model in contents.models.values() for file in model.files])
     with staging.writing(folder):
         if os.path.lexists(folder) and not folder.is_dir():
             raise LinkError("it is not a folder.")
     is_new = not folder.is_dir()
     if not is_new:
-        _earlier_files(contents, folder, sources, keep)  # fail before the long copy
+        _earlier_files(contents, folder, sources, options.keep)  # fail before the long copy
     with staging.scratch_beside(folder if is_new else folder / contents.recipe_name) as scratch:
         new = scratch / "new"
         with staging.writing(folder):
             new.mkdir(0o777 if is_new else 0o700)
         models = []
-        for name, skeleton, own in _with_progress(contents.models, progress):
+        for name, skeleton, own in _with_options(contents.models, options):
             with _naming(folder, new):
-                written = _write(skeleton, new / name, external_data, max_data_bytes, own)
+                written = writer.write(skeleton, new / name, own)
             _keep_private(written, folder / name)
             models.append(Staged(new / name, [folder / path.name for path in written]))
         recipe = new / contents.recipe_name
@@ -71,28 +60,9 @@ def staged(
             return
         names = [path.name for model in models for path in model.targets] + [recipe.name]
         with staging.locked(folder):
-            earlier = _earlier_files(contents, folder, sources, keep)
+            earlier = _earlier_files(contents, folder, sources, options.keep)
             with staging.writing(folder):
                 _swap(earlier, [Move(new / name, folder / name) for name in names], scratch)
-
-
-def _write(
-    skeleton: Skeleton,
-    path: Path,
-    external_data: bool | str | None,
-    max_data_bytes: int | None,
-    progress: Progress | None,
-) -> list[Path]:
-    if isinstance(external_data, str):
-        external_data = f"{path.stem}.{external_data}"
-    with writer.staged(
-        skeleton,
-        path,
-        external_data=external_data,
-        max_data_bytes=max_data_bytes,
-        progress=progress,
-    ) as model:
-        return model.targets
 
 
 def _keep_private(files: list[Path], old_model: Path) -> None:
@@ -150,21 +120,19 @@ def _swap(earlier: list[Path], arrivals: list[Move], scratch: Path) -> None:
         raise
 
 
-def _with_progress(
-    models: Mapping[str, Skeleton], progress: Progress | None
-) -> Iterator[tuple[str, Skeleton, Progress | None]]:
-    """Each model, with a function that reports its progress as a share of the whole."""
-    if progress is None:
-        yield from ((name, skeleton, None) for name, skeleton in models.items())
-        return
+def _with_options(
+    models: Mapping[str, Skeleton], options: Options
+) -> Iterator[tuple[str, Skeleton, Options]]:
+    """Each model reports its share of the progress, and has its name before a data file's."""
     sizes = [skeleton.weight_bytes() for skeleton in models.values()]
-    before, total = 0, sum(sizes)
+    before, total, data = 0, sum(sizes), options.external_data
     for (name, skeleton), size in zip(models.items(), sizes, strict=True):
 
-        def own(done: int, of: int, before: int = before, size: int = size) -> None:
-            progress(before + size * done // max(of, 1), total)
+        def progress(done: int, of: int, before: int = before, size: int = size) -> None:
+            options.progress(before + size * done // max(of, 1), total)
 
-        yield name, skeleton, own
+        own_data = f"{Path(name).stem}.{data}" if isinstance(data, str) else data
+        yield name, skeleton, Options(own_data, options.max_data_bytes, (), progress)
         before += size
 
 

@@ -156,9 +156,8 @@ def _spliced(proto: ModelProto, weights: list[Weight]) -> list[Chunk]:
         return [data]
     return replace_payloads(
         lambda offset, size: data[offset : offset + size],
-        0,
         len(data),
-        message="ModelProto",
+        "ModelProto",
         matters=lambda start, end: data.find(tokens.MARK, start, end) >= 0,
         replace=lambda start, end: weights[tokens.numbers(data, start)[0]],
         length=length,

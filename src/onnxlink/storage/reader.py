@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from onnxlink._errors import LinkError, about
+from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import tensors
 from onnxlink.storage import damage, text, tokens, wrong_files
 from onnxlink.storage.encoding import BYTE_FIELDS, replace_payloads
@@ -73,11 +74,8 @@ class _Window:
         at = offset - self._start
         if at < 0 or at + size > len(self._data):
             wanted = min(max(size, _WINDOW), self._file.size - offset)
-            self._start, self._data, at = (
-                offset,
-                self._file.read_from(self._stream, offset, wanted),
-                0,
-            )
+            self._data = self._file.read_from(self._stream, offset, wanted)
+            self._start, at = offset, 0
         return self._data[at : at + size]
 
 
@@ -97,9 +95,8 @@ def _parse(file: SourceFile, stream: FileIO) -> tuple[ModelProto, bytes | None]:
         try:
             chunks = replace_payloads(
                 window.read,
-                0,
                 file.size,
-                message="ModelProto",
+                "ModelProto",
                 matters=lambda start, end: end - start >= LARGE,
                 replace=lambda start, end: tokens.make(start, end - start),
                 length=len,
@@ -161,9 +158,7 @@ class _Loader:
         if nominal_size(tensor) < LARGE:
             return None
         # Varints and strings are not a range of values on disk, so these stay in memory.
-        whole = TensorProto()
-        whole.CopyFrom(tensor)
-        return MemoryWeight(whole)
+        return MemoryWeight(copy_of(tensor))
 
     def _with_tokens_read(self, data: bytes) -> bytes:
         """A serialized tensor whose values lie in several runs, with all of them in place."""
@@ -176,9 +171,8 @@ class _Loader:
 
         chunks: list[bytes] = replace_payloads(
             lambda offset, size: data[offset : offset + size],
-            0,
             len(data),
-            message="TensorProto",
+            "TensorProto",
             matters=lambda start, end: True,
             replace=fill,
             length=len,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from onnxlink._errors import InvalidModelError
+from onnxlink.graph.edit import copy_of
 from onnxlink.graph.types import element_name
 from onnxlink.graph.walk import node_tensors, tensors
 from onnxlink.storage import damage, wrong_files
@@ -66,9 +67,9 @@ class Skeleton:
         return skeleton
 
     def copy(self) -> Skeleton:
-        proto = ModelProto()
-        proto.CopyFrom(self.proto)
-        return Skeleton(proto, dict(self.weights), list(self.files), self.had_external_data)
+        return replace(
+            self, proto=copy_of(self.proto), weights=dict(self.weights), files=self.files[:]
+        )
 
     def take_weights_of(self, other: Skeleton) -> None:
         self.weights.update(other.weights)
@@ -87,9 +88,7 @@ class Skeleton:
     def loaded(self, tensor: TensorProto) -> TensorProto | None:
         """`tensor` with its values, unless those are in a file that was never loaded."""
         if (weight := self.weight_of(tensor)) is not None:
-            stub, tensor = tensor, TensorProto()
-            tensor.CopyFrom(stub)
-            weight.restore(tensor)
+            weight.restore(tensor := copy_of(tensor))
         return None if is_external(tensor) else tensor
 
     def array_of(self, tensor: TensorProto) -> NDArray[Any] | None:
@@ -119,7 +118,7 @@ class Skeleton:
             file.require_unchanged()
 
     def into_proto(self) -> ModelProto:
-        """Copy the weights in, each once. That uses the skeleton up."""
+        """Copy the weights in, each once. Mutates the skeleton; use a copy."""
         for stub, weight in self._all_stubs():
             weight.restore(stub)
         return self.proto

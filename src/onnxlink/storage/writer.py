@@ -30,79 +30,68 @@ class Staged:
     targets: list[Path]  # what the model and its data files become
 
 
+@dataclass(frozen=True)
+class Options:
+    external_data: bool | str | None = None
+    max_data_bytes: int | None = None
+    keep: Sequence[Path] = ()  # files besides the sources that must not be replaced
+    progress: Progress = lambda done, total: None
+
+    @property
+    def is_external(self) -> bool | None:
+        """Whether the weights go to data files, or None if the caller leaves that open."""
+        asked, limit = self.external_data, self.max_data_bytes
+        if asked not in (None, True, False) and not isinstance(asked, str | os.PathLike):
+            raise TypeError(f"external_data must be a bool or a file name, not {asked!r}.")
+        if limit is None:
+            return None if asked is None else bool(asked)
+        if not is_whole_number(limit):
+            raise TypeError(f"max_data_bytes must be a whole number, not {limit!r}.")
+        if limit < 1:
+            raise LinkError(f"max_data_bytes must be 1 or more, not {limit}.")
+        if asked is not None and not asked:
+            raise LinkError(
+                "max_data_bytes limits data files, and external_data=False allows none."
+            )
+        return True
+
+
 def write(
-    skeleton: Skeleton,
-    path: str | os.PathLike[str],
-    *,
-    external_data: bool | str | None = None,
-    max_data_bytes: int | None = None,
+    skeleton: Skeleton, path: str | os.PathLike[str], options: Options = Options()
 ) -> list[Path]:
     """Write the model and its data files. Returns the paths written, the model's first."""
-    with staged(skeleton, path, external_data=external_data, max_data_bytes=max_data_bytes) as new:
+    with staged(skeleton, path, options) as new:
         return new.targets
 
 
 @contextmanager
 def staged(
-    skeleton: Skeleton,
-    path: str | os.PathLike[str],
-    *,
-    external_data: bool | str | None = None,
-    max_data_bytes: int | None = None,
-    keep: Sequence[Path] = (),
-    progress: Progress | None = None,
+    skeleton: Skeleton, path: str | os.PathLike[str], options: Options = Options()
 ) -> Iterator[Staged]:
-    """Write the model where the block can load it. Those very files move to `path` if it succeeds.
-
-    `keep` are files besides the sources that must not be replaced.
-    """
+    """Write the model where the block can load it. It moves to `path` if the block succeeds."""
     if names_a_folder(os.fspath(path)):
         raise LinkError(f"Cannot write {os.fspath(path)!r}: it names a folder. Add a file name.")
-    path = Path(path)
-    if isinstance(external_data, os.PathLike):
-        external_data = os.fspath(external_data)
+    path, name = Path(path), options.external_data
     skeleton.require_unchanged()
     with staging.writing(path):
-        data_name = external_data if isinstance(external_data, str) else None
-        destination = Destination(skeleton, path, data_name, keep)
-        is_external = _is_external(external_data, max_data_bytes)
-        job = _Job(skeleton, destination, is_external, max_data_bytes)
+        data_name = os.fspath(name) if isinstance(name, str | os.PathLike) else None
+        destination = Destination(skeleton, path, data_name, options.keep)
+        job = _Job(skeleton, destination, options)
     with staging.scratch_beside(path) as scratch:
         with staging.writing(path):
-            job.fill(scratch, progress)
+            job.fill(scratch, options.progress)
         yield Staged(scratch / path.name, [path, *destination.beside(job.plan.data)])
         with staging.writing(path), staging.locked(path.parent):
             job.commit(scratch)
 
 
-def _is_external(external_data: bool | str | None, max_data_bytes: int | None) -> bool | None:
-    """Whether the weights go to data files, or None if the caller leaves that open."""
-    if external_data not in (None, True, False) and not isinstance(external_data, str):
-        raise TypeError(f"external_data must be a bool or a file name, not {external_data!r}.")
-    if max_data_bytes is None:
-        return None if external_data is None else bool(external_data)
-    if not is_whole_number(max_data_bytes):
-        raise TypeError(f"max_data_bytes must be a whole number, not {max_data_bytes!r}.")
-    if max_data_bytes < 1:
-        raise LinkError(f"max_data_bytes must be 1 or more, not {max_data_bytes}.")
-    if external_data is not None and not external_data:
-        raise LinkError("max_data_bytes limits data files, and external_data=False allows none.")
-    return True
-
-
 class _Job:
     """The writing of one model. Making it plans the files and checks their names."""
 
-    def __init__(
-        self,
-        skeleton: Skeleton,
-        destination: Destination,
-        is_external: bool | None,
-        limit: int | None,
-    ) -> None:
-        self._skeleton, self._destination, self._limit = skeleton, destination, limit
-        self._path = destination.path
-        self.plan = self._plan(is_external)
+    def __init__(self, skeleton: Skeleton, destination: Destination, options: Options) -> None:
+        self._skeleton, self._destination = skeleton, destination
+        self._path, self._limit = destination.path, options.max_data_bytes
+        self.plan = self._plan(options.is_external)
         destination.require_free(self.plan.data)
 
     def _plan(self, is_external: bool | None) -> Layout:
@@ -127,14 +116,13 @@ class _Job:
             raise LinkError("the graph alone takes more than the 2 GB that one file holds.")
         return plan
 
-    def fill(self, scratch: Path, progress: Progress | None) -> None:
+    def fill(self, scratch: Path, progress: Progress) -> None:
         done, total = 0, self.plan.size
 
         def advance(size: int) -> None:
             nonlocal done
             done += size
-            if progress is not None:
-                progress(done, total)
+            progress(done, total)
 
         # What was private stays private, whichever file the weights go to.
         old_data = [*self._destination.old_data(), *self._destination.beside(self.plan.data)]

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Option
-
 import onnxlink
 from onnxlink.cli import options
-from onnxlink.cli.options import with_delivery
+from onnxlink.cli.options import flag
 from onnxlink.cli.running import run
-from onnxlink.cli.settings import Delivery
+from onnxlink.cli.settings import Delivery, with_delivery
 from onnxlink.cli.sources import model_of
 
 
@@ -19,7 +17,7 @@ def convert(
     delivery: Delivery,
     source: options.In,
     opset: options.Opset = None,
-    ml_opset: Annotated[int | None, Option(metavar="N", help="The version of ai.onnx.ml.")] = None,
+    ml_opset: Annotated[int | None, flag("N", "The version of ai.onnx.ml.")] = None,
 ) -> None:
     """Move a model to another opset, exactly or not at all. With none, just write it again."""
     asked = {domain: v for domain, v in (("", opset), ("ai.onnx.ml", ml_opset)) if v is not None}

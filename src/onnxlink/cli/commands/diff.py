@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 import onnxlink
 from onnxlink.cli import options, terminal
@@ -18,14 +18,13 @@ def diff(
     a: Annotated[Path, Argument(metavar="A", help="The model to compare with.")],
     b: Annotated[Path, Argument(metavar="B", help="The model that should match it.")],
     inputs: options.Inputs = None,
-    dim: options.Dim = None,
+    dims: options.Dims = None,
     rtol: options.Rtol = None,
     atol: options.Atol = None,
     custom_ops: options.CustomOps = None,
-    json: Annotated[bool, Option("--json", help="Print as JSON.")] = False,
+    json: options.Json = False,
 ) -> None:
     """Compare two models, and find the first value that differs. Exits 0 only if they match."""
-    dims = options.sizes_of(dim)
     with terminal.plain_errors():
         from onnxlink.cli.verifying import read_inputs
 
@@ -34,7 +33,7 @@ def diff(
             model_of(a),
             model_of(b),
             inputs=given,
-            dims=dims,
+            dims=dict(dims or ()),
             rtol=rtol,
             atol=atol,
             custom_ops=libraries,

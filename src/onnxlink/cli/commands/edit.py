@@ -3,47 +3,37 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
-from typer import Option
 
 import onnxlink
 from onnxlink.cli import options
-from onnxlink.cli.options import with_delivery
+from onnxlink.cli.options import Texts, flag, toggle
 from onnxlink.cli.pairs import parse_pairs, some_text, whole_number
 from onnxlink.cli.running import run
-from onnxlink.cli.settings import Delivery
+from onnxlink.cli.settings import Delivery, with_delivery
 from onnxlink.cli.sources import model_of
-
-if TYPE_CHECKING:
-    from onnxlink.api.model import Model
-
-
-def _flag(metavar: str, help_: str) -> Any:
-    return Option(metavar=metavar, help=help_)
 
 
 @with_delivery
 def edit(
     delivery: Delivery,
     source: options.In,
-    fix: Annotated[list[str] | None, _flag("DIM=SIZE", "Fix a symbolic dimension.")] = None,
+    fix: Annotated[Texts, flag("DIM=SIZE", "Fix a symbolic dimension.")] = None,
     shape: Annotated[
-        list[str] | None, _flag("INPUT=1,3,224,224", "Fix an input's sizes. A ? leaves one as is.")
+        Texts, flag("INPUT=1,3,224,224", "Fix an input's sizes. A ? leaves one as is.")
     ] = None,
     bind: Annotated[
-        list[str] | None, _flag("NAME=NUMBER|FILE.npy", "Give an input or a weight its values.")
+        Texts, flag("NAME=NUMBER|FILE.npy", "Give an input or a weight its values.")
     ] = None,
     insert: Annotated[
-        list[str] | None, _flag("VALUE=PART", "Put a part between a value and all that read it.")
+        Texts, flag("VALUE=PART", "Put a part between a value and all that read it.")
     ] = None,
-    rename: Annotated[
-        list[str] | None, _flag("OLD=NEW", "Rename a value. Both sides may have a *.")
-    ] = None,
-    meta: Annotated[list[str] | None, _flag("KEY=VALUE", "Set the model's metadata.")] = None,
+    rename: Annotated[Texts, flag("OLD=NEW", "Rename a value. Both sides may have a *.")] = None,
+    meta: Annotated[Texts, flag("KEY=VALUE", "Set the model's metadata.")] = None,
     strip: Annotated[
-        bool, Option("--strip", help="Remove doc strings, and node and value metadata.")
+        bool, toggle("--strip", "Remove doc strings, and node and value metadata.")
     ] = False,
     opset: options.Opset = None,
 ) -> None:
@@ -59,7 +49,7 @@ def edit(
     names = parse_pairs(rename, "--rename", "OLD=NEW", some_text)
     metadata = parse_pairs(meta, "--meta", "KEY=VALUE", str)
 
-    def build() -> Model:
+    def build() -> onnxlink.Model:
         model = model_of(source)
         # A part may need the new opset, and fixed sizes may be what makes a conversion possible.
         if opset is not None and parts:

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Option
-
+import onnxlink
 from onnxlink.cli import options
-from onnxlink.cli.options import with_delivery
+from onnxlink.cli.options import Texts, flag
 from onnxlink.cli.running import run
-from onnxlink.cli.settings import Delivery
+from onnxlink.cli.settings import Delivery, with_delivery
 from onnxlink.cli.sources import model_of, sparing
-
-if TYPE_CHECKING:
-    from onnxlink.api.model import Model
 
 
 @with_delivery
@@ -21,18 +17,16 @@ def extract(
     delivery: Delivery,
     source: options.In,
     from_: Annotated[
-        list[str] | None,
-        Option("--from", metavar="[NAME=]VALUE", help="A value to make an input. Takes globs."),
+        Texts, flag("[NAME=]VALUE", "A value to make an input. Takes globs.", "--from")
     ] = None,
     to: Annotated[
-        list[str] | None,
-        Option(metavar="[NAME=]VALUE", help="A value to make an output. Default: the model's."),
+        Texts, flag("[NAME=]VALUE", "A value to make an output. Default: the model's.")
     ] = None,
     opset: options.Opset = None,
 ) -> None:
     """Keep the part of a model between some values. `inspect --values` lists them."""
 
-    def build() -> Model:
+    def build() -> onnxlink.Model:
         from onnxlink.api.extract import extracted
         from onnxlink.api.model import artifact_of
 

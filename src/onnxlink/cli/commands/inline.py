@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Option
-
 import onnxlink
 from onnxlink.cli import options
-from onnxlink.cli.options import with_delivery
+from onnxlink.cli.options import Texts, flag
 from onnxlink.cli.running import run
-from onnxlink.cli.settings import Delivery
+from onnxlink.cli.settings import Delivery, with_delivery
 from onnxlink.cli.sources import model_of
 
 
@@ -18,18 +16,13 @@ from onnxlink.cli.sources import model_of
 def inline(
     delivery: Delivery,
     source: options.In,
-    only: Annotated[
-        list[str] | None, Option(metavar="GLOB", help="Inline only these functions.")
-    ] = None,
-    keep: Annotated[list[str] | None, Option(metavar="GLOB", help="Keep these functions.")] = None,
+    only: Annotated[Texts, flag("GLOB", "Inline only these functions.")] = None,
+    keep: Annotated[Texts, flag("GLOB", "Keep these functions.")] = None,
     expand: Annotated[
-        list[str] | None,
-        Option(metavar="GLOB", help="Replace these operators by their schema bodies."),
+        Texts, flag("GLOB", "Replace these operators by their schema bodies.")
     ] = None,
     opset: options.Opset = None,
-    max_nodes: Annotated[
-        int, Option(metavar="N", min=0, help="Refuse to make more nodes.")
-    ] = 20_000_000,
+    max_nodes: Annotated[int, flag("N", "Refuse to make more nodes.", min=0)] = 20_000_000,
 ) -> None:
     """Replace calls of functions by their bodies."""
     run(

@@ -6,9 +6,10 @@ import json as json_format
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from onnxlink.cli import options, terminal
+from onnxlink.cli.options import flag, toggle
 from onnxlink.cli.sources import is_recipe, model_of
 
 if TYPE_CHECKING:
@@ -18,10 +19,10 @@ if TYPE_CHECKING:
 def inspect(
     model: Annotated[Path, Argument(metavar="MODEL")],
     values: Annotated[
-        str | None, Option(metavar="GLOB", help="List the values that match, with their types.")
+        str | None, flag("GLOB", "List the values that match, with their types.")
     ] = None,
     scopes: Annotated[
-        bool, Option("--scopes", help="Show the tree of modules, with nodes and weights.")
+        bool, toggle("--scopes", "Show the tree of modules, with nodes and weights.")
     ] = False,
     json: options.Json = False,
 ) -> None:

@@ -2,90 +2,65 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
+import onnxlink
 from onnxlink._text import split_pair
-from onnxlink.cli import options, terminal
-from onnxlink.cli.options import with_flags
+from onnxlink.cli import terminal
+from onnxlink.cli.options import Texts, flag, with_flags
 from onnxlink.cli.running import run
 from onnxlink.cli.settings import Choices, Delivery
 from onnxlink.cli.sources import is_recipe, model_of
 
-if TYPE_CHECKING:
-    from onnxlink.api.model import Model
-
-Strings = dict[str, list[str]]  # a Blueprint's, by its fields
-
-
-def _linking(
-    wire: Annotated[
-        list[str] | None,
-        Option(metavar="PART.OUT=PART.IN", help="A wire. Both sides may have a *."),
-    ] = None,
-    share: Annotated[
-        list[str] | None,
-        Option(metavar="INPUT", help="One input for all parts that have this name."),
-    ] = None,
-    input_: Annotated[
-        list[str] | None,
-        Option("--input", metavar="NAME=PART.IN", help="Feed a part from the input NAME."),
-    ] = None,
-    output: Annotated[
-        list[str] | None,
-        Option(
-            metavar="[NAME=]PART.VALUE",
-            help="An output or inner value to keep. Default: all unread outputs.",
-        ),
-    ] = None,
-    cast: Annotated[
-        list[str] | None,
-        Option(metavar="PART.IN", help="Cast what feeds this input to its element type."),
-    ] = None,
-    each: Annotated[
-        list[str] | None, Option(metavar="PART", help="Run this part on every row of its inputs.")
-    ] = None,
-    opset: options.Opset = None,
-    dedupe: options.Dedupe = None,
-    merge_common: Annotated[
-        bool | None, Option("--merge-common", help="Compute once what several parts compute alike.")
-    ] = None,
-) -> tuple[Strings, Choices]:
-    wiring = {"wires": wire, "share": share, "inputs": input_, "casts": cast, "each": each}
-    strings = {key: items or [] for key, items in wiring.items()}
-    return strings, Choices(output or None, opset, dedupe, merge_common)
+_WIRE = "A wire. Both sides may have a *."
+_INPUT = "Feed a part from the input NAME."
+_CAST = "Cast what feeds this input to its element type."
 
 
-@with_flags(_linking, options.delivery)
+@dataclass
+class Wires:
+    """The fields of a Blueprint."""
+
+    wires: Annotated[Texts, flag("PART.OUT=PART.IN", _WIRE, "--wire")] = None
+    share: Annotated[Texts, flag("INPUT", "One input for all parts that have this name.")] = None
+    inputs: Annotated[Texts, flag("NAME=PART.IN", _INPUT, "--input")] = None
+    casts: Annotated[Texts, flag("PART.IN", _CAST, "--cast")] = None
+    each: Annotated[Texts, flag("PART", "Run this part on every row of its inputs.")] = None
+
+
+@with_flags(Wires, Choices, Delivery)
 def chain(
-    linking: tuple[Strings, Choices],
+    wires: Wires,
+    choices: Choices,
     delivery: Delivery,
     models: Annotated[
         list[str], Argument(metavar="[NAME=]MODEL...", help="The parts: files, recipes or op:NAME.")
     ],
 ) -> None:
     """Link models in a row, finding the wires by name or else by type."""
-    run(delivery, lambda: _link(models, *linking, is_chain=True))
+    run(delivery, lambda: _link(models, wires, choices, is_chain=True))
 
 
-@with_flags(_linking, options.delivery)
+@with_flags(Wires, Choices, Delivery)
 def link(
-    linking: tuple[Strings, Choices],
+    wires: Wires,
+    choices: Choices,
     delivery: Delivery,
     models: Annotated[
         list[str], Argument(metavar="[NAME=]MODEL... | RECIPE.toml", help="The parts, or a recipe.")
     ],
 ) -> None:
     """Link models by the wires given, or as a recipe says."""
-    wiring, choices = linking
     name, path = _split_model(models[0])
     if len(models) > 1 or name is not None or not is_recipe(path):
-        run(delivery, lambda: _link(models, wiring, choices, is_chain=False))
+        run(delivery, lambda: _link(models, wires, choices, is_chain=False))
         return
-    if any(wiring.values()):
+    if any(vars(wires).values()):
         raise typer.BadParameter(
             "a recipe has its own parts and wires. Add to them there, or make it a part: NAME=FILE."
         )
@@ -96,13 +71,14 @@ def link(
     run(delivery.over(recipe.delivery), lambda: recipe.build(choices))
 
 
-def _link(models: list[str], wiring: Strings, choices: Choices, *, is_chain: bool) -> Model:
+def _link(models: list[str], wires: Wires, choices: Choices, *, is_chain: bool) -> onnxlink.Model:
     from onnxlink.api.blueprint import Blueprint, name_parts
     from onnxlink.api.model import part_of
     from onnxlink.cli.recipe import built
 
     named = [(name, part_of(model_of(path))) for name, path in map(_split_model, models)]
-    return built(Blueprint(name_parts(named), is_chain, **wiring), choices)
+    given = {key: texts or [] for key, texts in vars(wires).items()}
+    return built(Blueprint(name_parts(named), is_chain, **given), choices)
 
 
 def _split_model(text: str) -> tuple[str | None, str]:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Option
-
 import onnxlink
 from onnxlink.cli import options
-from onnxlink.cli.options import with_delivery
+from onnxlink.cli.options import Texts, flag
 from onnxlink.cli.running import run
-from onnxlink.cli.settings import Delivery
+from onnxlink.cli.settings import Delivery, with_delivery
 from onnxlink.cli.sources import model_at_opset
 
 
@@ -19,8 +17,7 @@ def outline(
     delivery: Delivery,
     source: options.In,
     scope: Annotated[
-        list[str] | None,
-        Option(metavar="GLOB", help="Scopes or classes. Default: the outermost that repeat."),
+        Texts, flag("GLOB", "Scopes or classes. Default: the outermost that repeat.")
     ] = None,
     opset: options.Opset = None,
 ) -> None:

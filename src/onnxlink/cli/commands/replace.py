@@ -9,10 +9,9 @@ from typer import Argument
 
 import onnxlink
 from onnxlink.cli import options
-from onnxlink.cli.options import with_delivery
 from onnxlink.cli.pairs import parse_pair, some_text
 from onnxlink.cli.running import run
-from onnxlink.cli.settings import Delivery
+from onnxlink.cli.settings import Delivery, with_delivery
 from onnxlink.cli.sources import model_at_opset, model_of
 
 

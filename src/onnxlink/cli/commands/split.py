@@ -2,39 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 from onnxlink.cli import options, terminal
-from onnxlink.cli.options import with_delivery
-from onnxlink.cli.settings import Delivery
+from onnxlink.cli.options import Texts, flag, size_flag
+from onnxlink.cli.settings import Delivery, with_delivery
 from onnxlink.cli.sources import model_of, sparing
-
-if TYPE_CHECKING:
-    pass
 
 
 @with_delivery
 def split(
     delivery: Delivery,
     source: options.In,
-    more: Annotated[list[str] | None, Argument(metavar="", hidden=True)] = None,
+    more: Annotated[Texts, Argument(metavar="", hidden=True)] = None,
     after: Annotated[
-        list[str] | None,
-        Option(metavar="SCOPE_OR_VALUE...", help="End a stage after each. Takes globs."),
+        Texts, flag("SCOPE_OR_VALUE...", "End a stage after each. Takes globs.")
     ] = None,
-    stages: Annotated[
-        int | None, Option(metavar="N", min=1, help="Make N stages of about equal weight.")
-    ] = None,
+    stages: Annotated[int | None, flag("N", "Make N stages of about equal weight.", min=1)] = None,
     max_size: Annotated[
-        int | None,
-        Option(
-            metavar="SIZE",
-            parser=options.size_in_bytes,
-            help="The most weights that a stage may have, such as 200MB or 1.5GiB.",
-        ),
+        int | None, size_flag("The most weights that a stage may have, such as 200MB or 1.5GiB.")
     ] = None,
     opset: options.Opset = None,
 ) -> None:
@@ -54,11 +43,8 @@ def split(
         from onnxlink.cli.stages import deliver_stages
         from onnxlink.passes.split import Cuts
 
-        artifact, cuts = (
-            artifact_of(model_of(source)),
-            Cuts([*(after or ()), *(more or ())], stages, max_size),
-        )
-        models = [
-            with_ir_version(m, delivery.ir_version) for m in stages_of(artifact, cuts, opset=opset)
-        ]
+        artifact = artifact_of(model_of(source))
+        cuts = Cuts([*(after or ()), *(more or ())], stages, max_size)
+        models = stages_of(artifact, cuts, opset=opset)
+        models = [with_ir_version(model, delivery.ir_version) for model in models]
         deliver_stages(artifact, models, sparing(source, delivery))

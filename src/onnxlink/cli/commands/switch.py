@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import onnxlink
 from onnxlink.cli import options
-from onnxlink.cli.options import with_delivery
+from onnxlink.cli.options import Texts, flag
 from onnxlink.cli.running import run
-from onnxlink.cli.settings import Delivery
+from onnxlink.cli.settings import Delivery, with_delivery
 from onnxlink.cli.sources import model_of
-
-if TYPE_CHECKING:
-    pass
 
 
 @with_delivery
@@ -28,9 +25,7 @@ def switch(
     otherwise: Annotated[
         Path, Argument(metavar="OTHERWISE", help="The model to run if it is false.")
     ],
-    optional: Annotated[
-        list[str] | None, Option(metavar="GLOB", help="Inputs that are empty unless they are fed.")
-    ] = None,
+    optional: Annotated[Texts, flag("GLOB", "Inputs that are empty unless they are fed.")] = None,
     opset: options.Opset = None,
     dedupe: options.Dedupe = None,
 ) -> None:
