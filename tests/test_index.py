@@ -4,7 +4,7 @@ import numpy as np
 from onnx import helper
 from support import X, assert_close, checked, names, parse, refused, run
 
-from onnxlink.graph.index import Index, Removed
+from onnxlink.graph.index import Index
 
 TEXT = """g (float[N] x, bool c) => (float[N] y) <float[1] w = {2}, float[1] unused = {3}> {
     a = Mul(x, w)
@@ -30,7 +30,7 @@ def test_a_node_reads_what_its_subgraphs_read():
 
 def test_dead_nodes_go_at_every_level():
     model = parse(TEXT)
-    assert Index(model.graph).remove_dead() == Removed(nodes=3, initializers=1)
+    assert Index(model.graph).remove_dead() == {"nodes": 3, "initializers": 1}
     assert (order(checked(model)), names(model.graph.initializer)) == (["Mul", "If"], ["w"])
 
 

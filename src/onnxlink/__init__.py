@@ -62,24 +62,15 @@ __all__ = [
     "version_converter",
 ]
 
-# Names are imported on first use, so that `onnxlink --help` does not wait for onnx.
+# Names are imported on first use, so that `onnxlink --help` does not wait for onnx. A command is
+# in the module of `api` that has its name.
 _HOMES = {
     "_errors": ("InvalidModelError", "LinkError", "LinkWarning", "VerificationError"),
-    "api.chain": ("chain",),
     "api.control": ("for_each", "loop", "switch"),
-    "api.edit": ("edit",),
     "api.glue": ("op", "parse"),
     "api.model": ("Model", "load"),
-    "api.outline": ("outline",),
-    "api.replace": ("replace",),
-    "api.extract": ("extract",),
-    "api.split": ("split",),
     "api.pipeline": ("Pipeline",),
-    "api.convert": ("convert",),
-    "api.inline": ("inline",),
     "api.values": ("Part", "Value"),
-    "api.diff": ("diff",),
-    "api.verify": ("verify",),
     "verifying.diff": ("Diff",),
     "verifying.verifier": ("Verification",),
 }
@@ -87,13 +78,13 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'onnxlink' has no attribute {name!r}")
         if name in ("compose", "inliner", "utils", "version_converter"):
             return import_module(f"onnxlink.{name}")
-        for home, names in _HOMES.items():
-            if name in names:
-                globals()[name] = getattr(import_module(f"onnxlink.{home}"), name)
-                return globals()[name]
-        raise AttributeError(f"module 'onnxlink' has no attribute {name!r}")
+        home = next((home for home, names in _HOMES.items() if name in names), f"api.{name}")
+        globals()[name] = getattr(import_module(f"onnxlink.{home}"), name)
+        return globals()[name]
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

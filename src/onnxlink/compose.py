@@ -17,6 +17,7 @@ from onnxlink.compat.merge import Merge as _Merge
 from onnxlink.compat.prefix import Prefix as _Prefix
 from onnxlink.compat.unsqueeze import unsqueeze_model_outputs as _unsqueeze_model_outputs
 from onnxlink.compat.unsqueeze import unsqueeze_outputs as _unsqueeze_outputs
+from onnxlink.graph.edit import copy_of as _copy_of
 from onnxlink.passes.normalize import borrowed as _borrowed
 from onnxlink.passes.normalize import borrowed_together as _borrowed_together
 
@@ -217,8 +218,4 @@ def _working_copy(
     proto: _Proto, kind: type[_Proto], parameter: str, inplace: bool | None
 ) -> _Proto:
     _errors.require_type(proto, kind, parameter)
-    if inplace:
-        return proto
-    copy = kind()
-    copy.CopyFrom(proto)
-    return copy
+    return proto if inplace else _copy_of(proto)

@@ -88,8 +88,5 @@ def _keep_only(inputs: dict[str, str], piece: extract.Piece) -> None:
 def _describe_values(graph: GraphProto, extractor: Extractor) -> None:
     described = {value.name for value in walk.declarations(graph)}
     for name in [name for node in graph.node for name in node.output if name not in described]:
-        if (
-            name in extractor.index.defined
-            and (type_ := extractor.regions.facts.type_of(name)) is not None
-        ):
+        if (type_ := extractor.regions.facts.type_of(name)) is not None:
             graph.value_info.add(name=name, type=type_)

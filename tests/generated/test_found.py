@@ -10,7 +10,6 @@ from support import X, assert_close, function, parse, run, save, unary, weights
 import onnxlink
 from onnxlink import compose
 from onnxlink.check.diagnosis import diagnose
-from onnxlink.check.inference import WRONG_SHAPE
 from onnxlink.storage.skeleton import Skeleton
 
 PICK = function(
@@ -203,7 +202,7 @@ def test_a_namesake_in_another_branch_lends_a_value_no_type():
     second = "other () => (float[2,3,4] u) { u = Neg(p) }"
     nodes = f"y = If(c) <then_branch = {first}, else_branch = {second}>"
     model = parse(f"g (float[2,3,4] p, bool c) => (float[2,3,4] y) {{ {nodes} }}", 13)
-    assert {fault.kind for fault in diagnose(Skeleton(model))} == {WRONG_SHAPE}
+    assert {fault.kind for fault in diagnose(Skeleton(model))} == {"a declared shape is wrong"}
 
 
 def test_glue_takes_no_rank_from_a_graph_argument_either():

@@ -10,7 +10,7 @@ from support import X, assert_close, checked, dims, names, operators, opset_of, 
 
 import onnxlink
 from onnxlink.api.model import part_of
-from onnxlink.glue.fitting import fitted, has_open_ports, is_glue, port_names
+from onnxlink.glue.fitting import fitted, has_open_ports, is_glue
 from onnxlink.glue.functions import function_artifact, is_function
 from onnxlink.glue.operators import spelled_operator
 from onnxlink.origins.artifact import Artifact
@@ -217,3 +217,7 @@ def test_fitted_glue_links_and_verifies():
     assert_close(
         *run(onnxlink.chain(unary("Relu"), negate, verify=True), x=X).values(), -np.maximum(X, 0)
     )
+
+
+def port_names(part):
+    return [value.name for value in part.graph.input], [value.name for value in part.graph.output]

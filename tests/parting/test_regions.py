@@ -6,7 +6,8 @@ from onnxlink.analysis.scopes import Scopes
 from onnxlink.graph import types
 from onnxlink.graph.binding import body_graph
 from onnxlink.infer.context import Context
-from onnxlink.infer.facts import Facts, NoSurroundings
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.surroundings import Surroundings
 from onnxlink.storage.skeleton import Skeleton
 
 BRANCHING = """g (float[N] x, bool c) => (float[N] y, float[N] a) <float[1] w = {2}> {
@@ -33,7 +34,7 @@ def test_a_subgraph_knows_the_weights_and_types_around_it():
     outer = regions_of(parse(BRANCHING))
     regions = outer.inner(outer.index.nodes[3], 0)
     assert regions.of([1]) == Region([1], ["b"], ["u"], ["s"])
-    assert regions.of([0, 1, 2]).inputs == ["b", "v"]
+    assert regions.of([0, 1, 2]).activations + regions.of([0, 1, 2]).weights == ["b", "v"]
     assert types.describe(regions.facts.type_of("s")) == "float[N]"
 
 
@@ -51,7 +52,7 @@ def test_the_body_of_a_function():
         + function("F (a) => (r) { k = Constant<value_float=1.0>() t = Add(k, a) r = Neg(t) }")
     )
     context = Context(Skeleton.borrowing(model))
-    regions = Regions(Facts(body_graph(model.functions[0]), {"": 18}, context, NoSurroundings()))
+    regions = Regions(Facts(body_graph(model.functions[0]), {"": 18}, context, Surroundings()))
     assert regions.of([1, 2]) == Region([1, 2], ["a"], ["k"], ["r"])
 
 

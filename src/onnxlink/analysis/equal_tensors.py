@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 
 from onnx import TensorProto
 
+from onnxlink._errors import LinkError
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import (
     DiskWeight,
@@ -15,6 +17,7 @@ from onnxlink.storage.weights import (
     Weight,
     byte_reader,
     is_external,
+    stub_key,
 )
 
 _SAMPLE, _CHUNK = 512, 2**20
@@ -96,3 +99,25 @@ def _compare(weights: dict[int, Weight], size: int) -> list[list[int]]:
         return digest.digest()
 
     return _split(weights, key)
+
+
+class Digests:
+    """Tensors by their content, in any of these models. A large one is read once, in pieces."""
+
+    def __init__(self, *skeletons: Skeleton) -> None:
+        self._weights = {key: each for s in skeletons for key, each in s.weights.items()}
+        self._known: dict[str, bytes] = {}
+
+    def of(self, tensor: TensorProto) -> bytes:
+        if (key := stub_key(tensor)) in self._known:
+            return self._known[key]
+        source = MemoryWeight(tensor) if key is None else self._weights[key]
+        digest = hashlib.sha256(repr((tensor.data_type, tensor.dims[:])).encode())
+        if isinstance(source, MemoryWeight) and not source.has_raw_form:
+            digest.update(repr(source.tensor.string_data[:]).encode())
+        else:
+            with suppress(LinkError):  # damaged data is for onnxruntime to report
+                read = byte_reader(source)
+                for start in range(0, source.size, _CHUNK):
+                    digest.update(read(start, _CHUNK))
+        return digest.digest() if key is None else self._known.setdefault(key, digest.digest())

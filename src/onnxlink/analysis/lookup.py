@@ -34,6 +34,7 @@ class Lookup:
 
     def __init__(self, regions: Regions) -> None:
         self._regions, self._index = regions, regions.index
+        self._names = defined_names(regions.index.graph)
 
     @lazy
     def activations(self) -> list[str]:
@@ -95,10 +96,6 @@ class Lookup:
             f"Binding the condition lifts the branch out: `onnxlink edit{flags or ' --bind'}`. "
             f"Or name {around}"
         )
-
-    @lazy
-    def _names(self) -> list[str]:
-        return defined_names(self._index.graph)
 
 
 def _similar(name: str, known: list[str]) -> list[str]:

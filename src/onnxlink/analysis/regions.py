@@ -31,10 +31,6 @@ class Region:
     weights: list[str]
     outputs: list[str]  # what is read outside or returned by the graph, in the order it is made
 
-    @property
-    def inputs(self) -> list[str]:
-        return self.activations + self.weights
-
 
 class Regions:
     """The regions of one sorted graph. Each costs time by its own size, not the graph's.
@@ -87,15 +83,13 @@ class Regions:
         found -= {t.name for t in graph.initializer[:] if 0 in t.dims and t.name in index.inputs}
 
         def is_weight(name: str) -> bool:
-            return name in found or (self._outer is not None and self._is_outer_weight(name))
+            is_outer = self._outer is not None and name not in index.defined
+            return name in found or (is_outer and self.is_weight(name))
 
         for node, names in zip(index.nodes, index.reads, strict=True):
             if self._only_changes_form(node) and all(map(is_weight, names)):
                 found.update(filter(None, node.output))
         return found
-
-    def _is_outer_weight(self, name: str) -> bool:
-        return name not in self.index.defined and self.is_weight(name)
 
     def _only_changes_form(self, node: NodeProto) -> bool:
         if node.op_type not in _WEIGHT_FORMS:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -14,6 +14,7 @@ from onnx import NodeProto
 from onnxlink._errors import LinkError, suggestion
 from onnxlink._patterns import as_list
 from onnxlink.graph.index import Index
+from onnxlink.graph.walk import reachable
 
 # The metadata of a node that lists the names of its modules, and their classes.
 SCOPE_KEYS = ("pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy")
@@ -44,12 +45,9 @@ class Scope:
         rest = self.name.removeprefix(outer)
         return rest.lstrip("./") if rest[:1] in (".", "/") else self.name
 
-    def walk(self) -> Iterator[Scope]:
+    def walk(self) -> list[Scope]:
         """This scope and all inside it, each before its children."""
-        pending = [self]
-        while pending:
-            yield (scope := pending.pop())
-            pending += reversed(scope.children.values())
+        return list(reachable([self], lambda scope: reversed(scope.children.values())))
 
     def path(self) -> list[Scope]:
         """The scopes from the root down to this one."""

@@ -26,13 +26,6 @@ class Scale:
         self.nodes = [bytes_in(node) if node.attribute else 0 for node in self.index.nodes]
         self.functions = {id_: bytes_in(f) for id_, f in self.calls.functions.items()}
 
-    def callees(self, position: int) -> list[FunctionId]:
-        """The local functions that a node or its subgraphs call."""
-        if not self.functions:
-            return []
-        nodes = with_inner_nodes(self.index.nodes[position])
-        return [id_ for id_ in map(callee_id, nodes) if id_ in self.functions]
-
     def weigh(self, positions: Iterable[int]) -> int:
         return Load(self).add(positions).bytes
 
@@ -55,7 +48,11 @@ class Load:
             if (position := pending.pop()) not in self.positions:
                 self.positions.add(position)
                 self.bytes += scale.nodes[position]
-                self._add_functions(scale.callees(position))
+                nodes = with_inner_nodes(scale.index.nodes[position]) if scale.functions else ()
+                new = (id_ for id_ in map(callee_id, nodes) if id_ not in self.functions)
+                called = scale.calls.reachable(new) - self.functions
+                self.functions |= called
+                self.bytes += sum(scale.functions[id_] for id_ in called)
                 pending += self._add_weights(scale.index.reads[position])
         return self
 
@@ -69,10 +66,3 @@ class Load:
                 self.initializers.add(name)
                 self.bytes += scale.initializers[name]
         return makers
-
-    def _add_functions(self, pending: list[FunctionId]) -> None:
-        while pending:
-            if (id_ := pending.pop()) not in self.functions:
-                self.functions.add(id_)
-                self.bytes += self._scale.functions[id_]
-                pending += self._scale.calls.callees[id_]

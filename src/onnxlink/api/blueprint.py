@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
-from heapq import heappop, heappush
-from itertools import pairwise
+from graphlib import CycleError
 
 from onnx import TypeProto
 
@@ -20,7 +18,8 @@ from onnxlink.glue.fitting import has_open_ports
 from onnxlink.glue.placing import offering
 from onnxlink.graph import types
 from onnxlink.graph.imports import feedable_inputs
-from onnxlink.linking.chain import Joints
+from onnxlink.graph.index import stable_order
+from onnxlink.linking.chain import WireFinder
 from onnxlink.linking.parts import End, Feed
 from onnxlink.linking.wiring import Wiring, inputs_matching
 from onnxlink.origins.artifact import Artifact
@@ -64,11 +63,11 @@ class Blueprint:
         self._read_strings()
         builder = Builder()
         builder.expected_inputs = self._expected_inputs()
-        joints = Joints(builder.wiring, builder.notes)
+        finder = WireFinder(builder.wiring, builder.notes)
         for name in self._in_order():
             bound = self._given(builder.wiring, name)
             if self.is_chain:
-                bound |= self._found(joints, builder.wiring, name, bound)
+                bound |= self._found(finder, builder.wiring, name, bound)
             builder.add(name, self.parts[name], self._with_casts(name, bound))
         builder.arrange(self.share_dims, self.input_order)
         return builder
@@ -104,17 +103,17 @@ class Blueprint:
         return expected
 
     def _found(
-        self, joints: Joints, wiring: Wiring, part: str, bound: dict[str, Feed]
+        self, finder: WireFinder, wiring: Wiring, part: str, bound: dict[str, Feed]
     ) -> dict[str, Feed]:
         artifact = self.parts[part]
         if has_open_ports(artifact):
             previous = next(reversed(wiring.parts.values()), None)
             count = len(bound) + (0 if previous is None else len(previous.graph.output))
-            return joints.find_by_position(
+            return finder.find_by_position(
                 part, offering(artifact, count, with_optional=False), bound
             )
         casts = {name for name in self._declared[part] if End(part, name) in self._cast}
-        return joints.find(part, artifact.skeleton, bound, casts)
+        return finder.find(part, artifact.skeleton, bound, casts)
 
     def _end(self, text: str) -> End:
         return split_end(text, self.parts)
@@ -130,29 +129,21 @@ class Blueprint:
 
     def _in_order(self) -> list[str]:
         """The parts as given, with each moved behind those that feed it."""
-        needs = {
-            name: [end.part for end, _ in feeds if end.part] for name, feeds in self._feeds.items()
-        }
-        for earlier, later in pairwise(self.parts if self.is_chain else ()):
-            needs[later].append(earlier)
-        sorter = TopologicalSorter(needs)
+        names = list(self.parts)
+        positions = {name: position for position, name in enumerate(names)}
+        needs = [
+            [positions[end.part] for end, _ in self._feeds[name] if end.part] for name in names
+        ]
+        for position in range(1, len(names)) if self.is_chain else ():
+            needs[position].append(position - 1)
         try:
-            sorter.prepare()
+            return [names[position] for position in stable_order(needs)]
         except CycleError as error:
             raise LinkError(
-                f"The wires form a cycle: {' -> '.join(error.args[1])}. "
+                f"The wires form a cycle: {' -> '.join(names[at] for at in error.args[1])}. "
                 "To repeat a model, use a loop. To put a part inside another, use `onnxlink edit "
                 "--insert`, or cut that one in two with `onnxlink split`."
             ) from None
-        position = {name: index for index, name in enumerate(self.parts)}
-        ready: list[tuple[int, str]] = []
-        order = []
-        while sorter.is_active():
-            for name in sorter.get_ready():
-                heappush(ready, (position[name], name))
-            order.append(heappop(ready)[1])
-            sorter.done(order[-1])
-        return order
 
     def _given(self, wiring: Wiring, part: str) -> dict[str, Feed]:
         """The feeds that the wires, inputs and shared names ask for."""

@@ -69,7 +69,7 @@ class Builder:
     def arrange(self, shared_dims: Sequence[str], input_order: Sequence[str]) -> None:
         """Say which dimensions are one size in all the parts, and which inputs come first."""
         for name in input_order:
-            if not self.wiring.is_read(End(None, name)):
+            if not self.wiring.checker.is_read(End(None, name)):
                 feeds = [f for part in self.wiring.parts.values() for f in part.feeds.values()]
                 inputs = [feed.source.name for feed in feeds if feed.source.part is None]
                 raise LinkError(f"No input is named {name!r}. {suggestion(name, inputs)}")
@@ -79,7 +79,7 @@ class Builder:
         self._options = linker.Options(shared_dims=shared, input_order=input_order)
 
     def _type_for_glue(self, feed: Feed) -> TypeProto | None:
-        type_ = self.wiring.borne_out_type_of(feed)
+        type_ = self.wiring.inferred_type_of(feed)
         if type_ is None and feed.source.name in self.expected_inputs:
             return feed.type_from(self.expected_inputs[feed.source.name])
         return type_
@@ -101,7 +101,7 @@ class Builder:
             prune_parts(copies, [feed.source for feed in named.values()], report, drop_inputs=True)
             copies = [c for c in copies if c.graph.output or c.graph.input or c.graph.node]
         options = replace(self._options, pinned=requested_versions(opset))
-        linked = linker.link(copies, list(named.items()), options, report)
+        linked = linker.Linker(copies, list(named.items()), options, report).run()
         names = linked.names
         if merge_common:
             merged, moved = merging.merge_common(linked.skeleton)

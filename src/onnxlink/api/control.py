@@ -51,7 +51,7 @@ def switch(
     skeleton = link_switch(condition, copies, empty, requested_versions(opset), report)
     for part, copy in zip(parts, copies, strict=True):
         part.feeds = copy.feeds
-    artifact = Artifact(skeleton, Switched(condition, parts, branches, empty), "switch")
+    artifact = Artifact(skeleton, Switched(parts, branches, condition, empty), "switch")
     return finished_link(artifact, report, dedupe=dedupe, verified=verify)
 
 

@@ -12,10 +12,10 @@ from onnxlink.check.faults import check_against
 from onnxlink.graph.imports import Versions
 from onnxlink.opsets.target import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.single import Given, Transformed
+from onnxlink.origins.single import Given, Transformed, variant
 from onnxlink.passes.convert import convert as convert_pass
 from onnxlink.passes.convert import on_a_copy
-from onnxlink.passes.ir_version import pin, requested_ir_version
+from onnxlink.passes.ir_version import pin
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -34,12 +34,11 @@ def convert(
     artifact = artifact_of(source)
     with about(label_of(artifact)):
         targets = requested_versions(opset)
-        pinned = None if ir_version is None else requested_ir_version(ir_version)
         result, report = transformed(
             artifact, targets, convert_pass if targets else lambda *_: Report()
         )
-        if pinned is not None:
-            report.add(pin(result.skeleton, pinned))
+        if ir_version is not None:
+            report.add(pin(result.skeleton, ir_version))
     return finished(result, report, verified=verify)
 
 
@@ -50,7 +49,7 @@ def with_ir_version(model: Model, ir_version: int | None) -> Model:
     artifact = artifact_of(model)
     skeleton, report = artifact.skeleton.copy(), Report()
     report.add(artifact.report)
-    report.add(pin(skeleton, requested_ir_version(ir_version)))
+    report.add(pin(skeleton, ir_version))
     # A model that was only loaded is verified by running its file.
     origin = Transformed(artifact) if isinstance(artifact.origin, Given) else artifact.origin
     return Model(Artifact(skeleton, origin, artifact.name, report))
@@ -63,4 +62,4 @@ def transformed(
     if report.left_undone:
         raise LinkError(report.left_undone[0])
     check_against(skeleton, [source.skeleton])
-    return Artifact(skeleton, Transformed(source), source.name), report
+    return variant(source, skeleton), report

@@ -15,19 +15,19 @@ from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of, part_of
 from onnxlink.check.faults import check_against, new_misfit
 from onnxlink.glue.fitting import fitted, is_glue
+from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.index import Index
 from onnxlink.origins.artifact import Artifact, Values
 from onnxlink.origins.edited import Edited
 from onnxlink.passes.declarations import redeclare
-from onnxlink.passes.edit import bind as binding
-from onnxlink.passes.edit import insert as inserting
-from onnxlink.passes.edit import metadata as descriptions
+from onnxlink.passes.descriptions import drop_training_info
+from onnxlink.passes.edit.bind import bind_values, withdraw_declarations
 from onnxlink.passes.edit.fix import Sizes
-from onnxlink.passes.edit.insert import Insertion
+from onnxlink.passes.edit.insert import Insertion, insert_parts
+from onnxlink.passes.edit.metadata import set_metadata, strip_descriptions
 from onnxlink.passes.edit.rename import rename_values
 from onnxlink.passes.fold import fold
 from onnxlink.passes.pin_sizes import pin_sizes
-from onnxlink.passes.training import drop_training_info
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -66,14 +66,13 @@ def edit(
             sizes = Sizes(skeleton.proto, report)
             sizes.fix(fix)
             sizes.set_shapes(shapes)
-            bound = binding.bind(skeleton, bind, sizes, report)
+            bound = bind_values(skeleton, bind, sizes, report)
             sizes.settle()
-            changed = binding.withdraw_declarations(skeleton, bound, artifact.skeleton)
-            changed |= _insert(skeleton, parts, inserted, report)
+            weights = bound.keys() - feedable_inputs(artifact.skeleton.proto).keys()
+            withdraw_declarations(skeleton, {name: bound[name] for name in weights})
+            changed = weights | _insert(skeleton, parts, inserted, report)
             if is_narrowed := bool(fix or shapes or bind):
-                changed = Index(skeleton.proto.graph).depending_on(
-                    changed
-                )  # before some are folded
+                changed = Index(skeleton.proto.graph).depending_on(changed)  # some will be folded
                 report.add(fold(skeleton, bound))
             report.add(pin_sizes(skeleton))
             facts = redeclare(skeleton, changed, everywhere=is_narrowed)
@@ -85,9 +84,9 @@ def edit(
                     "`onnxlink inspect` shows those of the inputs."
                 )
         renamed = rename_values(skeleton, rename, report) if rename else {}
-        descriptions.set_metadata(skeleton.proto, metadata, report)
+        set_metadata(skeleton.proto, metadata, report)
         if strip:
-            descriptions.strip(skeleton.proto, report)
+            strip_descriptions(skeleton.proto, report)
         origin = Edited(artifact, bound, inserted, renamed)
         sources = [each.skeleton for each in origin.sources.values()]
         check_against(skeleton, sources, may_lack_rank=bool(inserted))
@@ -125,4 +124,4 @@ def _insert(
     insertions = {
         v: Insertion(part.name, part.skeleton, partial(fit, v)) for v, part in asked.items()
     }
-    return inserting.insert(skeleton, insertions, report) if asked else set()
+    return insert_parts(skeleton, insertions, report) if asked else set()

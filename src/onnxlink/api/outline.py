@@ -9,8 +9,7 @@ from onnxlink._patterns import as_list
 from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of
 from onnxlink.check.faults import check_against
-from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.single import Transformed
+from onnxlink.origins.single import variant
 from onnxlink.passes.outline import outline as outline_pass
 
 
@@ -25,6 +24,4 @@ def outline(source: Source, *, scopes: str | Iterable[str] = (), verify: bool = 
         skeleton = artifact.skeleton.copy()
         report = outline_pass(skeleton, as_list(scopes))
         check_against(skeleton, [artifact.skeleton])
-    return finished(
-        Artifact(skeleton, Transformed(artifact), artifact.name), report, verified=verify
-    )
+    return finished(variant(artifact, skeleton), report, verified=verify)

@@ -11,7 +11,7 @@ from onnxlink.check.faults import check_against
 from onnxlink.glue.fitting import is_glue
 from onnxlink.glue.substitutes import Substitute
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.replaced import Replaced
+from onnxlink.origins.single import Replaced
 from onnxlink.passes.replace import replace as replace_pass
 
 

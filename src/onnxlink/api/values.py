@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -83,27 +83,15 @@ class Part:
         return f"<onnxlink.Part {self.name}>"
 
 
-class _NamedValues(Mapping[str, Value]):
-    """A mapping that offers the closest names for a missing one."""
+class _NamedValues(dict[str, Value]):
+    """Offers the closest names for a missing one."""
 
     def __init__(self, values: dict[str, Value], what: str) -> None:
-        self._values, self._what = values, what
+        super().__init__(values)
+        self._what = what
 
-    def __getitem__(self, name: str) -> Value:
-        if name not in self._values:
-            raise _UnknownNameError(
-                f"{name!r} is not {self._what}. {suggestion(name, self._values)}"
-            )
-        return self._values[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def __repr__(self) -> str:
-        return repr(self._values)
+    def __missing__(self, name: str) -> Value:
+        raise _UnknownNameError(f"{name!r} is not {self._what}. {suggestion(name, self)}")
 
 
 class _UnknownNameError(LinkError, KeyError):

@@ -14,14 +14,17 @@ from typing import Any, NamedTuple
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, checker, shape_inference
 
 from onnxlink.check.inference import node_faults
+from onnxlink.check.names import name_faults
 from onnxlink.fast import NameScan
 from onnxlink.graph.calls import MOST_INLINED_NODES, CallGraph, callee_id
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import versions_of
 from onnxlink.graph.walk import (
     all_nodes,
+    by_name,
     default_graphs,
     describe_node,
+    graphs_inside,
     initializer_names,
     model_nodes,
     subgraphs,
@@ -147,7 +150,7 @@ def _structure_faults(model: ModelProto) -> Iterator[Fault]:
     for value in (*model.graph.input, *model.graph.output):
         if message := _error_of(checker.check_value_info, value, context):
             yield _fault(f"{message} (in the type of {value.name!r})", Spot(value.name))
-    for message, place in _graph_errors(model.graph, context, []):
+    for message, place in _errors_in(model.graph, context):
         yield _fault(message, place)
     for function in model.functions:
         # With its own imports too, since a clash with the model's would hide any other fault.
@@ -155,61 +158,32 @@ def _structure_faults(model: ModelProto) -> Iterator[Fault]:
             context.opset_imports = versions
             if message := _error_of(checker.check_function, function, context):
                 yield _fault(message, Spot(function.name), is_in_function=True)
-        for message, place in _graph_errors(_body_of(function), context, []):
+        for message, place in _errors_in(function, context):
             yield _fault(message, place, is_in_function=True)
 
 
-def _body_of(function: FunctionProto) -> GraphProto:
-    graph = GraphProto(node=function.node)
-    for name in function.input:
-        graph.input.add(name=name)
-    return graph
-
-
-def _graph_errors(
-    graph: GraphProto, context: Any, outer: list[set[str]]
-) -> Iterator[tuple[str, Spot]]:
-    """`outer` has the names that are defined so far in each graph around this one."""
-    inputs, weights = [value.name for value in graph.input], initializer_names(graph)
-    defined = {*inputs, *weights}
-    scopes = [*outer, defined]
-    if outer and not graph.name:
-        yield "A subgraph has no name.", Spot("")
-    for names in (inputs, weights):
-        seen: set[str] = set()
-        for name in names:
-            if name in seen:
-                yield _twice(name), Spot(name)
-            seen.add(name)
-    for name in set(weights).difference(inputs) if context.ir_version < 4 else ():
-        yield f"The initializer {name!r} is not listed as an input, as IR 3 requires.", Spot(name)
-    for tensor in graph.initializer:
-        if message := _error_of(checker.check_tensor, tensor, context):
-            yield message, Spot(tensor.name)
-    for node in graph.node:
-        place = _place_of(node)
-        for name in filter(None, node.input):
-            if not any(name in scope for scope in scopes):
-                yield _undefined(name, describe_node(node)), place
+def _errors_in(owner: GraphProto | FunctionProto, context: Any) -> Iterator[tuple[str, Spot]]:
+    for fault in name_faults(owner):
+        if fault.node is not None and fault.choices is not None:
+            yield f"{fault.message} ({describe_node(fault.node)})", _place_of(fault.node)
+        else:
+            yield fault.message, Spot(fault.name)
+    for node in all_nodes(owner):
         if message := _error_of(checker.check_node, _hollow(node), context):
-            yield message, place
-        for inner in subgraphs(node):
-            yield from _graph_errors(inner, context, scopes)
-        for name in filter(None, node.output):
-            if any(name in scope for scope in scopes):
-                yield _twice(name), Spot(name)
-            defined.add(name)
-    for value in graph.output:
-        if value.name not in defined:
-            yield f"No node of its graph makes the output {value.name!r}.", Spot(value.name)
-
-
-def _twice(name: str) -> str:
-    return f"The value {name!r} is defined twice, against single static assignment (SSA)."
-
-
-def _undefined(name: str, reader: str) -> str:
-    return f"The value {name!r} is read before it is made ({reader})."
+            yield message, _place_of(node)
+    graphs = graphs_inside(owner.node)
+    if not all(graph.name for graph in graphs):
+        yield "A subgraph has no name.", Spot("")
+    for graph in [owner, *graphs] if isinstance(owner, GraphProto) else graphs:
+        unlisted = set(initializer_names(graph)) - by_name(graph.input).keys()
+        for name in unlisted if context.ir_version < 4 else ():
+            yield (
+                f"The initializer {name!r} is not listed as an input, as IR 3 requires.",
+                Spot(name),
+            )
+        for tensor in graph.initializer:
+            if message := _error_of(checker.check_tensor, tensor, context):
+                yield message, Spot(tensor.name)
 
 
 def _hollow(node: NodeProto) -> NodeProto:

@@ -100,14 +100,14 @@ def _new_faults(faults: list[Fault], result: ModelProto, sources: list[Skeleton]
 
 
 def _not_renamed(
-    faults: list[Fault], unclaimed: Iterable[Fault], before: set[Spot], after: set[Spot]
+    faults: list[Fault], unmatched: Iterable[Fault], before: set[Spot], after: set[Spot]
 ) -> list[Fault]:
-    """A place with a new name takes an unclaimed fault of its kind and operator. Returns the rest.
+    """A place with a new name takes an unmatched fault of its kind and operator. Returns the rest.
 
     `before` has the places of the sources, and `after` those of the result.
     """
     spare = defaultdict(list)
-    for fault in sorted(unclaimed, key=lambda fault: not fault.is_in_function):
+    for fault in sorted(unmatched, key=lambda fault: not fault.is_in_function):
         spare[fault.kind, fault.place.operator].append(fault)
     new = []
     for fault in faults:

@@ -13,13 +13,11 @@ from onnx import NodeProto
 from onnxlink.graph import schemas, types
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.walk import declarations, subgraphs
-from onnxlink.infer import declared
 from onnxlink.infer.calls import CallSite, Variants
+from onnxlink.infer.declared import wrong_axes
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import declaration_of
 from onnxlink.infer.operators import ONNX_FAILURES, ask_onnx
-
-WRONG_SHAPE = "a declared shape is wrong"
 
 
 class NodeFault(NamedTuple):
@@ -85,13 +83,16 @@ class _Search:
             node, known = facts.index.producer(value.name), facts.known(value.name)
             if node is None or not known.has_type:
                 continue
-            found = declaration_of(known._replace(values=None))
-            reason = (
-                f"{value.name!r} is declared {types.describe(value.type)} and is {known.describe()}"
+            found, shape = declaration_of(known._replace(values=None)), types.shape_of(value.type)
+            is_doubted = (
+                self._with_doubts
+                and shape is not None
+                and (known.shape is None or wrong_axes(shape, known.shape, needs_proof=True))
             )
-            if types.kind_conflict(value.type, found):
-                yield NodeFault(node, f"a declared type is wrong ({reason})", is_in_function)
-            elif types.shape_conflict(value.type, found) or (
-                self._with_doubts and not declared.is_proved(value.type, known)
-            ):
-                yield NodeFault(node, f"{WRONG_SHAPE} ({reason})", is_in_function, value.name)
+            if is_doubted or (value.type != found and types.conflict(value.type, found)):
+                is_kind = types.kind_conflict(value.type, found)
+                reason = (
+                    f"a declared {'type' if is_kind else 'shape'} is wrong ({value.name!r} is "
+                    f"declared {types.describe(value.type)} and is {known.describe()})"
+                )
+                yield NodeFault(node, reason, is_in_function, "" if is_kind else value.name)

@@ -15,7 +15,7 @@ from onnxlink.graph.calls import display_name, function_id
 from onnxlink.graph.edit import remove_initializers, remove_where
 from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, set_ir_version, versions_of
 from onnxlink.graph.walk import by_name, initializer_names, used_names
-from onnxlink.linking.linker import Options, link
+from onnxlink.linking.linker import Linker, Options
 from onnxlink.linking.parts import End, Feed, Proposal, WireChecker, WiredPart, type_offered
 from onnxlink.linking.pruning import prune_parts, remove_inputs
 from onnxlink.passes.pin_sizes import pin_sizes
@@ -36,7 +36,7 @@ class Merge:
     reconcile: bool = False
 
     def run(self, first: Skeleton, second: Skeleton) -> Skeleton:
-        """Uses both skeletons up."""
+        """Mutates both skeletons; pass copies."""
         names = [skeleton.proto.graph.name for skeleton in (first, second)]
         if names[0] == names[1] or not all(name.isidentifier() for name in names):
             names = ["m1", "m2"]
@@ -63,7 +63,7 @@ class Merge:
             _require_distinct_functions(*parts)
             _require_same_metadata(*parts)
         options = Options(are_reconciled=not self.reconcile, as_onnx_compose=True)
-        skeleton = link(parts, outputs, options, report).skeleton
+        skeleton = Linker(parts, outputs, options, report).run().skeleton
         if self.io_map and skeleton.proto.ir_version:  # a wire may have fixed a size
             pin_sizes(skeleton, is_thorough=False)
         for message in report.warnings:
@@ -192,7 +192,7 @@ class Merge:
 
 def _repeated(names: list[str]) -> str:
     """In the words that programs written for onnx.compose look for."""
-    shown = ", ".join(map(printable, names[:8])) + (" and more" if len(names) > 8 else "")
+    shown = listing(names, show=printable)
     return f"Cannot merge graphs with overlapping names. Found repeated edge names: {shown}."
 
 

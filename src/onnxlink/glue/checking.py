@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, checker, defs
+from onnx import FunctionProto, ModelProto, NodeProto, checker, defs
 from onnx.defs import OpSchema
 
 from onnxlink._errors import LinkError, about, suggestion
+from onnxlink.check.names import name_faults
 from onnxlink.glue.attributes import follow_schema
 from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph, callee_id, display_name
 from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.graph.walk import (
-    default_graphs,
+    all_nodes,
     describe_node,
-    initializer_names,
     model_nodes,
+    owners,
     subgraphs,
 )
 
 
 def check_and_mend(model: ModelProto, lines: Sequence[str] = ()) -> None:
     """Check each node, after giving its attributes the types of its schema."""
-    walk = _Checker(model, lines)
-    walk.graph(model.graph, versions_of(model), ())
-    for function in model.functions:
-        walk.function(function)
+    nodes, functions = list(model_nodes(model)), CallGraph(model).functions
+    place_of = dict(zip(map(id, nodes), places(model, lines), strict=True))
+    for owner in owners(model):
+        versions = versions_of(owner if isinstance(owner, FunctionProto) else model)
+        for node in (node for node in all_nodes(owner) if callee_id(node) not in functions):
+            with about(place_of[id(node)]):
+                _check_node(node, versions, model.ir_version)
+        for message, name, at, choices in name_faults(owner):
+            place = "" if at is None else f"{place_of[id(at)]}: "
+            advice = "" if choices is None else f" {suggestion(name, sorted(choices))}"
+            raise LinkError(place + message + advice)
 
 
 def places(model: ModelProto, lines: Sequence[str]) -> Sequence[str]:
@@ -89,62 +97,16 @@ def _describe_parameter(parameter: OpSchema.FormalParameter) -> str:
     return forms.get(parameter.option, "{}").format(parameter.name)
 
 
-class _Checker:
-    """Visits the nodes in the order of `model_nodes`."""
-
-    def __init__(self, model: ModelProto, lines: Sequence[str]) -> None:
-        self._places = iter(places(model, lines))
-        self._functions = CallGraph(model).functions
-        self._ir_version = model.ir_version
-
-    def graph(self, graph: GraphProto, versions: Versions, outer: Collection[str]) -> None:
-        visible = {*outer, *(value.name for value in graph.input), *initializer_names(graph)}
-        self._nodes(graph.node, versions, visible)
-        _require_outputs(graph.name, [value.name for value in graph.output], visible)
-
-    def function(self, function: FunctionProto) -> None:
-        visible = set(function.input)
-        self._nodes(function.node, versions_of(function), visible)
-        for graph in default_graphs(function):
-            self.graph(graph, versions_of(function), visible)
-        _require_outputs(function.name, function.output, visible)
-
-    def _nodes(self, nodes: Sequence[NodeProto], versions: Versions, visible: set[str]) -> None:
-        for node in nodes:
-            place = next(self._places)
-            with about(place):
-                self._operator(node, versions)
-                for name in node.input:
-                    if name and name not in visible:
-                        advice = suggestion(name, sorted(visible))
-                        raise LinkError(f"The value {name!r} is not defined. {advice}")
-            for graph in subgraphs(node):
-                self.graph(graph, versions, visible)
-            for name in filter(None, node.output):
-                if name in visible:
-                    with about(place):
-                        raise LinkError(f"The value {name!r} is defined twice. Rename one.")
-                visible.add(name)
-
-    def _operator(self, node: NodeProto, versions: Versions) -> None:
-        if callee_id(node) in self._functions:
-            return
-        if (schema := schema_of(node.domain, node.op_type, versions[node.domain])) is None:
-            return
-        follow_schema(node, schema)
-        check_attributes(node, schema)
-        check_ports(node, schema)
-        if not subgraphs(node):  # alone, a subgraph would miss the values around it
-            context = checker.C.CheckerContext()
-            context.ir_version, context.opset_imports = self._ir_version, versions
-            try:
-                checker.check_node(node, context)
-            except checker.ValidationError as error:
-                raise LinkError(" ".join(str(error).partition("==>")[0].split())) from None
-
-
-def _require_outputs(owner: str, outputs: Sequence[str], visible: Collection[str]) -> None:
-    for name in outputs:
-        if name not in visible:
-            advice = suggestion(name, sorted(visible))
-            raise LinkError(f"No node makes the output {name!r} of {owner!r}. {advice}")
+def _check_node(node: NodeProto, versions: Versions, ir_version: int) -> None:
+    if (schema := schema_of(node.domain, node.op_type, versions[node.domain])) is None:
+        return
+    follow_schema(node, schema)
+    check_attributes(node, schema)
+    check_ports(node, schema)
+    if not subgraphs(node):  # alone, a subgraph would miss the values around it
+        context = checker.C.CheckerContext()
+        context.ir_version, context.opset_imports = ir_version, versions
+        try:
+            checker.check_node(node, context)
+        except checker.ValidationError as error:
+            raise LinkError(" ".join(str(error).partition("==>")[0].split())) from None

@@ -14,10 +14,11 @@ from onnxlink.glue.checking import check_and_mend, places
 from onnxlink.glue.output_types import infer_outputs
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
-from onnxlink.graph.edit import copy_of, remove_where
+from onnxlink.graph.constants import tensor_named
+from onnxlink.graph.edit import remove_where
 from onnxlink.graph.imports import set_versions, used_domains, versions_of
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.glued import Glued
+from onnxlink.origins.single import Glued
 from onnxlink.passes.inline import Inlining, inline
 from onnxlink.storage.skeleton import Skeleton
 
@@ -33,12 +34,6 @@ def is_glue(artifact: Artifact) -> bool:
 def has_open_ports(artifact: Artifact) -> bool:
     """Whether it is an operator, which takes as many values as the place where it is used has."""
     return isinstance(artifact.origin, Glued) and artifact.origin.form == "operator"
-
-
-def port_names(artifact: Artifact) -> tuple[list[str], list[str]]:
-    """The inputs and outputs. Before fitting, an operator has those that its schema requires."""
-    graph = artifact.graph
-    return [value.name for value in graph.input], [value.name for value in graph.output]
 
 
 def untyped_inputs(artifact: Artifact) -> list[str]:
@@ -148,8 +143,7 @@ def _type_inputs(graph: GraphProto, input_types: Sequence[Fed]) -> list[TensorPr
             types.narrow(value.type, type_)
             types.forget_unknown_sizes(value.type)
         if isinstance(fed, TensorProto) and not types.conflict(value.type, type_):
-            constants.append(copy_of(fed))
-            constants[-1].name = value.name
+            constants.append(tensor_named(value.name, fed))
     for value in graph.input:
         if not types.is_known(value.type):
             raise LinkError(

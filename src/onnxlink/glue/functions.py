@@ -12,7 +12,7 @@ from onnxlink.glue.ports import set_ports
 from onnxlink.graph.calls import callee_id, function_id
 from onnxlink.graph.names import Names
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.glued import Glued
+from onnxlink.origins.single import Glued
 from onnxlink.storage.skeleton import Skeleton
 
 

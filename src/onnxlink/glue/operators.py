@@ -18,7 +18,7 @@ from onnxlink.graph.imports import Versions, canonical, versions_of
 from onnxlink.opsets.steps import JUDGED
 from onnxlink.opsets.target import requested_versions
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.glued import Glued
+from onnxlink.origins.single import Glued
 from onnxlink.storage.skeleton import Skeleton
 
 _PREFIX = "op:"

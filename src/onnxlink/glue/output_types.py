@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from onnx import ModelProto, TensorProto, TypeProto, helper
+from onnx import TensorProto, TypeProto
 
 from onnxlink._errors import LinkError
 from onnxlink.check.inference import node_faults
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of, remove_initializers, remove_inputs
-from onnxlink.graph.walk import all_graphs, all_nodes, by_name, model_nodes, subgraphs
+from onnxlink.graph.walk import all_graphs, all_nodes, by_name, model_nodes
 from onnxlink.infer.facts import Facts
 from onnxlink.storage.skeleton import Skeleton
 
@@ -24,7 +24,7 @@ def infer_outputs(
     fallbacks: Sequence[TypeProto | None],
 ) -> None:
     """Type the outputs, and the ports of subgraphs. `places` name the nodes in errors."""
-    _type_loop_counters(model := skeleton.proto)
+    model = skeleton.proto
     graph, inputs = model.graph, by_name(model.graph.input)
     for output in graph.output:
         if output.name in inputs:
@@ -55,14 +55,3 @@ def infer_outputs(
                 f"{place}: The type of the output {output.name!r} does not infer. "
                 f"Write it in text: `(x) => (float[N] {output.name}) {{ ... }}`."
             )
-
-
-def _type_loop_counters(model: ModelProto) -> None:
-    """A runtime needs the ranks of a body's counter and condition, and inference gives none."""
-    for node in model_nodes(model):
-        for body in subgraphs(node) if (node.domain, node.op_type) == ("", "Loop") else ():
-            for value, element in zip(
-                body.input, (TensorProto.INT64, TensorProto.BOOL), strict=False
-            ):
-                if not types.is_known(value.type):
-                    value.type.CopyFrom(helper.make_tensor_type_proto(element, []))

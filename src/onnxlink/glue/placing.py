@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from onnx import GraphProto, TensorProto
+from onnx import TensorProto
 from onnx.defs import OpSchema
 
 from onnxlink._errors import LinkError
@@ -13,11 +13,13 @@ from onnxlink.check.ports import require_fit
 from onnxlink.glue.fitting import Fed, fitted, has_open_ports, is_glue, untyped_inputs
 from onnxlink.glue.ports import set_operator_ports
 from onnxlink.graph import schemas, types
+from onnxlink.graph.constants import tensor_named
 from onnxlink.graph.edit import remove_initializers, remove_inputs
 from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, feedable_inputs, versions_of
 from onnxlink.linking.parts import End
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.bound import Bound
+from onnxlink.origins.single import Bound
+from onnxlink.passes.weights import stored
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -57,16 +59,12 @@ def with_constants(artifact: Artifact, name: str, values: Mapping[str, TensorPro
         return artifact
     skeleton = artifact.skeleton.copy()
     graph, declared = skeleton.proto.graph, feedable_inputs(skeleton.proto)
-    constants = GraphProto(initializer=values.values())
-    for input_, tensor in zip(values, constants.initializer, strict=True):
-        tensor.name, wanted = input_, declared[input_].type
-        given = types.type_of_tensor(tensor)
+    for input_, tensor in values.items():
+        given, wanted = types.type_of_tensor(tensor), declared[input_].type
         require_fit("the array", given, End(name, input_), wanted, "feed", "Use astype.")
     if skeleton.proto.ir_version >= FIRST_IR_WITH_CONSTANT_INITIALIZERS:
         remove_inputs(graph, values)
     remove_initializers(graph, values)
-    borrowed = Skeleton.borrowing(constants)
-    graph.initializer.extend(borrowed.proto.graph.initializer)
-    skeleton.take_weights_of(borrowed)
+    graph.initializer.extend(stored(tensor_named(*each), skeleton) for each in values.items())
     origin = artifact.origin if is_glue(artifact) else Bound(artifact, dict(values))
     return replace(artifact, skeleton=skeleton, origin=origin)

@@ -15,7 +15,7 @@ from onnxlink.graph.index import Index
 from onnxlink.graph.walk import model_nodes
 from onnxlink.opsets.target import requested_versions
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.glued import Glued
+from onnxlink.origins.single import Glued
 from onnxlink.storage.skeleton import Skeleton
 
 STRING = r'"(?:[^"\\]|\\.)*"'

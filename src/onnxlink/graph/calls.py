@@ -10,11 +10,13 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from onnxlink._errors import InvalidModelError, LinkError
 from onnxlink.fast import NodeTable
+from onnxlink.graph.edit import remove_where
 from onnxlink.graph.imports import canonical
 from onnxlink.graph.walk import (
     all_nodes,
     default_graphs,
     model_nodes,
+    reachable,
     root_graphs,
 )
 
@@ -84,13 +86,7 @@ class CallGraph:
 
     def reachable(self, starts: Iterable[FunctionId]) -> set[FunctionId]:
         """The functions among `starts`, and all that those call."""
-        found: set[FunctionId] = set()
-        pending = [id_ for id_ in starts if id_ in self.functions]
-        while pending:
-            if (id_ := pending.pop()) not in found:
-                found.add(id_)
-                pending += self.callees[id_]
-        return found
+        return set(reachable(self.functions.keys() & starts, self.callees.__getitem__))
 
     def reaching(self, ends: Iterable[FunctionId]) -> set[FunctionId]:
         """The functions among `ends`, and all that call those."""
@@ -100,9 +96,12 @@ class CallGraph:
                 found.add(id_)
         return found
 
+    def called(self) -> set[FunctionId]:
+        """The functions that a run of the model may reach."""
+        return self.reachable(self.root_uses)
+
     def uncalled(self) -> set[FunctionId]:
-        """The functions that no run of the model reaches."""
-        return self.functions.keys() - self.reachable(self.root_uses)
+        return self.functions.keys() - self.called()
 
     def operators(self) -> set[FunctionId]:
         """All that nodes refer to, apart from the local functions."""
@@ -149,3 +148,13 @@ def rename_functions(model: ModelProto, new_names: Mapping[FunctionId, str]) -> 
                 node.op_type = name
         for function in model.functions:
             function.name = new_names.get(function_id(function), function.name)
+
+
+def remove_uncalled(model: ModelProto, never_called: Collection[FunctionId]) -> list[FunctionId]:
+    """Returns those that went. The functions `never_called` stay, with all that they call."""
+    if not model.functions:
+        return []
+    calls = CallGraph(model)
+    needed = calls.reachable([*calls.root_uses, *never_called])
+    remove_where(model.functions, lambda function: function_id(function) not in needed)
+    return [id_ for id_ in calls.functions if id_ not in needed]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -106,3 +106,14 @@ def tensor_named(name: str, tensor: TensorProto) -> TensorProto:
 def weights_of(graph: GraphProto) -> dict[str, Tensor]:
     tensors: list[Tensor] = [*graph.initializer[:], *graph.sparse_initializer[:]]
     return {values_of(tensor).name: tensor for tensor in tensors}
+
+
+def as_key(array: Array) -> Hashable:
+    content = tuple(array.flat) if array.dtype == object else array.tobytes()
+    return array.dtype, array.shape, content
+
+
+def held_tensors(graph: GraphProto) -> dict[str, Tensor]:
+    """The weights, and the tensors of the Constant nodes."""
+    held = {node.output[0]: t for node in graph.node if (t := constant_tensor(node)) is not None}
+    return weights_of(graph) | held

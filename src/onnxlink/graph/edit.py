@@ -45,10 +45,10 @@ def remove_inputs(graph: GraphProto, names: Collection[str]) -> None:
 
 def compute_every_output(graph: GraphProto, fresh: Callable[[str], str]) -> None:
     """Give an Identity to each output that no node makes, or that repeats another."""
-    unclaimed = {name for node in graph.node for name in node.output[:]}
+    made = {name for node in graph.node for name in node.output[:]}
     for value in graph.output:
-        if value.name in unclaimed:
-            unclaimed.remove(value.name)
+        if value.name in made:
+            made.remove(value.name)
         else:
             source, value.name = value.name, fresh(value.name)
             graph.node.add(op_type="Identity", input=[source], output=[value.name])

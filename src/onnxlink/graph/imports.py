@@ -75,7 +75,11 @@ def released_with(versions: Mapping[str, int]) -> int:
 
 def raise_ir_version(model: ModelProto, at_least: int = 0) -> None:
     """Raise the IR version to `at_least`, and to what the imports came with."""
-    set_ir_version(model, max(model.ir_version, at_least, released_with(versions_of(model))))
+    require_ir_version(model, max(at_least, released_with(versions_of(model))))
+
+
+def require_ir_version(model: ModelProto, least: int = FIRST_IR_WITH_CONSTANT_INITIALIZERS) -> None:
+    set_ir_version(model, max(model.ir_version, least))
 
 
 def set_ir_version(model: ModelProto, version: int) -> None:

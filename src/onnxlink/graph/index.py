@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 
 from onnx import GraphProto, NodeProto
@@ -21,18 +21,6 @@ from onnxlink.graph.walk import (
     reads,
     subgraphs,
 )
-
-
-@dataclass(frozen=True)
-class Removed:
-    nodes: int = 0
-    initializers: int = 0
-
-    def __add__(self, other: Removed) -> Removed:
-        return Removed(self.nodes + other.nodes, self.initializers + other.initializers)
-
-    def __bool__(self) -> bool:
-        return bool(self.nodes or self.initializers)
 
 
 class Index:
@@ -132,27 +120,12 @@ class Index:
 
     def order(self) -> list[int]:
         """A topological order that moves nodes only as far as it must."""
-        producers = self.producers
-        needs = [{producers[n] for n in names if n in producers} for names in self.reads]
-        waiting = list(map(len, needs))
-        users: list[list[int]] = [[] for _ in needs]
-        for position, earlier in enumerate(needs):
-            for other in earlier:
-                users[other].append(position)
-        ready = [position for position, count in enumerate(waiting) if not count]
-        order = []
-        while ready:
-            order.append(heappop(ready))
-            for user in users[order[-1]]:
-                waiting[user] -= 1
-                if not waiting[user]:
-                    heappush(ready, user)
-        if len(order) < len(needs):
-            stuck = next(node for node, count in zip(self.nodes, waiting, strict=True) if count)
-            raise InvalidModelError(
-                f"The nodes form a cycle, and {describe_node(stuck)} depends on it."
-            )
-        return order
+        made = self.producers
+        try:
+            return stable_order([{made[n] for n in names if n in made} for names in self.reads])
+        except CycleError as error:
+            node = describe_node(self.nodes[error.args[1][0]])
+            raise InvalidModelError(f"The nodes form a cycle, and {node} depends on it.") from None
 
     # Edits
 
@@ -187,20 +160,15 @@ class Index:
             node.output[:] = outputs
         self._forget()
 
-    def remove_values(self, names: Collection[str]) -> Removed:
+    def remove_values(self, names: Collection[str]) -> None:
         """Remove these initializers, and the nodes that make nothing but these values."""
         makers = {self.producers[name] for name in names if name in self.producers}
         doomed = {at for at in makers if all(n in names for n in self.nodes[at].output[:] if n)}
-        return self._remove(doomed, names)
+        self._remove(doomed, names)
 
-    def remove_outputs(self, names: Iterable[str]) -> None:
-        """Let the graph no longer return these values."""
-        self.outputs.difference_update(names)
-        remove_where(self.graph.output, lambda value: value.name not in self.outputs)
-
-    def remove_weights(self, names: Collection[str]) -> Removed:
+    def remove_weights(self, names: Collection[str]) -> None:
         """As `remove_values` for initializers, which takes no map of producers."""
-        return self._remove((), names)
+        self._remove((), names)
 
     def remove_unread(self, candidates: Iterable[str]) -> set[str]:
         """Remove the candidates that nothing reads, and what only those needed.
@@ -227,11 +195,12 @@ class Index:
         self.remove_values(unread - outer)
         return outer
 
-    def remove_dead(self, cut_off: Iterable[str] = ()) -> Removed:
+    def remove_dead(self, cut_off: Iterable[str] = ()) -> Counter[str]:
         """Remove, at every level, the nodes and initializers that no output needs.
 
         A node without outputs is there for its effect, so it stays. It goes only if it depends on
-        a node that served nothing but `cut_off`, values that used to be outputs.
+        a node that served nothing but `cut_off`, values that used to be outputs. Returns how many
+        "nodes" and "initializers" went.
         """
         inner = [Index(graph).remove_dead() for node in self.nodes for graph in subgraphs(node)]
         if any(inner):
@@ -254,9 +223,9 @@ class Index:
         unneeded = set(defined_names(self.graph)) - needed - self.needed(parameters)
         return sum(inner, self._remove(set(range(len(self.nodes))) - live, unneeded))
 
-    def _remove(self, positions: Collection[int], names: Collection[str]) -> Removed:
+    def _remove(self, positions: Collection[int], names: Collection[str]) -> Counter[str]:
         if not positions and not names:
-            return Removed()
+            return Counter()
         graph = self.graph
         inner = [inside for at in positions for inside in subgraphs(self.nodes[at])]
         count = len(positions) + sum(1 for inside in inner for _ in all_nodes(inside))
@@ -264,7 +233,7 @@ class Index:
         remove_where(graph.value_info, lambda value: value.name in names)
         remove_where(graph.quantization_annotation, lambda note: note.tensor_name in names)
         self._forget()
-        return Removed(count, remove_initializers(graph, names))
+        return +Counter(nodes=count, initializers=remove_initializers(graph, names))
 
     def _set_nodes(self, nodes: Sequence[NodeProto]) -> None:
         del self.graph.node[:]
@@ -279,3 +248,17 @@ def spliced(
     nodes: Sequence[NodeProto], replacements: Mapping[int, Sequence[NodeProto]]
 ) -> list[NodeProto]:
     return [new for at, node in enumerate(nodes) for new in replacements.get(at, (node,))]
+
+
+def stable_order(needs: Sequence[Collection[int]]) -> list[int]:
+    """The positions, each moved behind those that it needs. It may raise graphlib's CycleError."""
+    if all(earlier < position for position, each in enumerate(needs) for earlier in each):
+        return list(range(len(needs)))
+    sorter, ready, order = TopologicalSorter(dict(enumerate(needs))), list[int](), []
+    sorter.prepare()
+    while sorter.is_active():
+        for position in sorter.get_ready():
+            heappush(ready, position)
+        order.append(heappop(ready))
+        sorter.done(order[-1])
+    return order

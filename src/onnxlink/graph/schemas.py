@@ -18,19 +18,11 @@ RANDOM_OPERATORS = frozenset(
 @cache
 def history(domain: str, op_type: str) -> tuple[OpSchema, ...]:
     """Every version of an operator, oldest first."""
-    found = []
-    version = newest_version(domain) or 0
-    while version and (schema := _lookup(domain, op_type, version)) is not None:
-        found.append(schema)
-        version = schema.since_version - 1
+    found, version = [], newest_version(domain)
+    while version and defs.has(op_type, version, domain):
+        found.append(defs.get_schema(op_type, version, domain))
+        version = found[-1].since_version - 1
     return tuple(reversed(found))
-
-
-def _lookup(domain: str, op_type: str, version: int) -> OpSchema | None:
-    try:
-        return defs.get_schema(op_type, version, domain)
-    except defs.SchemaError:
-        return None
 
 
 @lru_cache(maxsize=4096)

@@ -20,6 +20,7 @@ from onnx import (
 
 from onnxlink._errors import LinkError, suggestion
 from onnxlink.fast import NameScan, NodeTable, declared_sizes
+from onnxlink.graph.constants import values_of
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import all_graphs, declarations
 
@@ -154,8 +155,7 @@ def with_element(type_: TypeProto, element_type: int) -> TypeProto:
 
 
 def type_of_tensor(tensor: TensorProto | SparseTensorProto) -> TypeProto:
-    values = tensor if isinstance(tensor, TensorProto) else tensor.values
-    return helper.make_tensor_type_proto(values.data_type, tensor.dims[:])
+    return helper.make_tensor_type_proto(values_of(tensor).data_type, tensor.dims[:])
 
 
 def describe(type_: TypeProto) -> str:

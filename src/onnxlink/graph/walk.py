@@ -6,9 +6,10 @@ more than a short loop itself.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from operator import attrgetter
+from typing import TypeVar
 
 from onnx import (
     AttributeProto,
@@ -23,6 +24,8 @@ from onnx import (
 )
 
 from onnxlink.fast import NameScan
+
+Item = TypeVar("Item")
 
 _attributes_of = attrgetter("attribute")
 
@@ -105,12 +108,6 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
 def graphs_inside(nodes: Iterable[NodeProto]) -> list[GraphProto]:
     """The subgraphs of these nodes, at any depth."""
     return [inner for node in nodes for graph in subgraphs(node) for inner in all_graphs(graph)]
-
-
-def function_graphs(function: FunctionProto) -> list[GraphProto]:
-    """The subgraphs of a function's nodes, and its default graphs, at any depth."""
-    defaults = [inner for graph in default_graphs(function) for inner in all_graphs(graph)]
-    return graphs_inside(function.node) + defaults
 
 
 def declarations(graph: GraphProto) -> list[ValueInfoProto]:
@@ -204,6 +201,19 @@ def describe_node(node: NodeProto) -> str:
     if node.name:
         return f"node {node.name!r} ({node.op_type})"
     return f"the {node.op_type} node that makes {next(filter(None, node.output), '')!r}"
+
+
+def reachable(
+    starts: Iterable[Item], next_of: Callable[[Item], Iterable[Item]]
+) -> dict[Item, None]:
+    """`starts` and all that they lead to, depth first."""
+    found: dict[Item, None] = {}
+    pending = list(starts)
+    while pending:
+        if (item := pending.pop()) not in found:
+            found[item] = None
+            pending += next_of(item)
+    return found
 
 
 def by_name(values: Iterable[ValueInfoProto]) -> dict[str, ValueInfoProto]:

@@ -10,9 +10,10 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, NodeProto
 
 from onnxlink._stack import with_stack_room
-from onnxlink.graph.constants import Array
+from onnxlink.graph.constants import Array, as_key
 from onnxlink.infer.known import Known
 from onnxlink.infer.sizes import UNKNOWN, Size, Symbol
+from onnxlink.infer.surroundings import Surroundings
 
 if TYPE_CHECKING:
     from onnxlink.infer.facts import Facts
@@ -21,7 +22,7 @@ Question = tuple[str, str]  # a method of Surroundings, and a name
 Result = TypeVar("Result")
 
 
-class CallSite:
+class CallSite(Surroundings):
     """Answers a body's questions from the caller's facts, and remembers them."""
 
     def __init__(
@@ -113,8 +114,7 @@ def _answers(site: CallSite, questions: Sequence[Question]) -> Hashable:
 
 def _hashable(answer: Any) -> Hashable:
     if isinstance(answer, np.ndarray):
-        values = tuple(answer.flat) if answer.dtype == object else answer.tobytes()
-        return answer.dtype.name, answer.shape, values
+        return as_key(answer)
     if isinstance(answer, AttributeProto):
         return answer.SerializeToString()
     return tuple(answer.items()) if isinstance(answer, dict) else answer

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from itertools import repeat
+from functools import lru_cache
+from itertools import repeat, zip_longest
 
 from onnx import GraphProto, ModelProto, TypeProto
 
 from onnxlink.graph import types
 from onnxlink.graph.walk import declarations
 from onnxlink.infer import formulas
-from onnxlink.infer.known import Known, declaration_of
+from onnxlink.infer.known import Known, Shape, declaration_of
 from onnxlink.infer.sizes import UNKNOWN, Size, Symbol
 
 
@@ -32,9 +33,9 @@ def model_inputs(model: ModelProto, replaced: Mapping[str, TypeProto]) -> list[K
     return [known(name, each) for name, each in inputs.items()]
 
 
-def input_dimensions(graph: GraphProto) -> set[str]:
+def input_dimensions(graph: GraphProto) -> frozenset[str]:
     shapes = (types.shape_of(value.type) or () for value in graph.input[:])
-    return {size for shape in shapes for size in shape if isinstance(size, str)}
+    return frozenset(size for shape in shapes for size in shape if isinstance(size, str))
 
 
 def _meaning(name: str, input_names: Collection[str]) -> Size:
@@ -84,69 +85,59 @@ def is_from_inputs(size: Size) -> bool:
     return isinstance(size, int) or (size is not UNKNOWN and all(s.axis for s in size.symbols))
 
 
-def verdict(claim: int | str | None, size: Size, input_names: Collection[str]) -> bool | None:
-    """Whether a declared size is right, given that the inputs keep to their names.
-
-    None if the facts do not tell. A name that no input has promises nothing.
-    """
-    if claim is None or (isinstance(claim, str) and claim not in input_names):
-        return None
-    if not is_from_inputs(size):
+def _verdict(declared: types.Size, size: Size, input_names: Collection[str]) -> bool | None:
+    """None if the facts do not tell. A name that no input has promises nothing."""
+    if not is_from_inputs(size) or not (isinstance(declared, int) or declared in input_names):
         return None
     found = formulas.by_name(size)
-    if isinstance(claim, int):
-        return found == claim
-    return None if found is UNKNOWN else found == _meaning(claim, input_names)
+    if isinstance(declared, int):
+        return found == declared
+    return None if found is UNKNOWN else found == _meaning(str(declared), input_names)
 
 
-def is_refuted(declared: TypeProto, known: Known) -> bool:
-    """True if the declared rank or a declared number is wrong for some input."""
-    shape = types.shape_of(declared)
-    if shape is None or known.shape is None:
-        return False
-    pairs = zip(shape, known.shape, strict=False)
-    return len(shape) != len(known.shape) or any(verdict(*pair, ()) is False for pair in pairs)
+@lru_cache(maxsize=4096)  # a model has few distinct shapes
+def wrong_axes(
+    declared: types.Shape | None,
+    found: Shape | None,
+    input_names: frozenset[str] = frozenset(),
+    needs_proof: bool = False,
+) -> list[int]:
+    """The axes whose declared size is wrong for some inputs that keep to `input_names`.
 
-
-def is_proved(declared: TypeProto, known: Known) -> bool:
-    """True if the declared rank and numbers are right for every input."""
-    shape = types.shape_of(declared)
-    if shape is None or known.shape is None or len(shape) != len(known.shape):
-        return shape is None
-    pairs = zip(shape, known.shape, strict=True)
-    return all(claim == size for claim, size in pairs if isinstance(claim, int))
-
-
-def keep_only_proved(declared: TypeProto, known: Known) -> None:
-    """Clear the numbers that rest on a declaration, or on nothing."""
-    for dimension, size in zip(
-        types.dimensions(declared), known.shape or repeat(UNKNOWN), strict=False
+    With `needs_proof`, a number also counts as wrong if the facts do not tell.
+    """
+    axes = []
+    for axis, (written, size) in enumerate(
+        zip(declared or (), found or repeat(UNKNOWN), strict=False)
     ):
-        if dimension.HasField("dim_value") and not verdict(dimension.dim_value, size, ()):
-            dimension.ClearField("dim_value")
+        is_right = _verdict(written, size, input_names)
+        if is_right is False or (is_right is None and needs_proof and isinstance(written, int)):
+            axes.append(axis)
+    return axes
+
+
+def has_wrong_rank(declared: types.Shape | None, found: Shape | None) -> bool:
+    return declared is not None and found is not None and len(declared) != len(found)
+
+
+def is_refuted(declared: types.Shape | None, found: Shape | None) -> bool:
+    """True if the declared rank or a declared number is wrong for some input."""
+    return has_wrong_rank(declared, found) or bool(wrong_axes(declared, found))
 
 
 def correct(
-    declared: TypeProto, known: Known, input_names: Collection[str], *, needs_proof: bool = False
+    declared: TypeProto, known: Known, input_names: frozenset[str], *, needs_proof: bool = False
 ) -> None:
-    """Declare what is known. With `needs_proof`, a number also goes if the facts do not tell."""
+    """Declare what is known."""
     tensor, found = types.tensor_part(declared), declaration_of(known._replace(values=None))
-    if (
-        tensor is None
-        or not known.element
-        or declared.WhichOneof("value") != found.WhichOneof("value")
-    ):
+    if not known.element or declared.WhichOneof("value") != found.WhichOneof("value"):
         return
     tensor.elem_type = known.element
     if known.shape is not None and types.rank_of(declared) != len(known.shape):
         tensor.shape.CopyFrom(types.tensor_part(known.as_type(lambda _: None)).shape)
-    unknown = [UNKNOWN] * len(tensor.shape.dim)
-    truths = types.shape_of(found) or [None] * len(unknown)
-    for dimension, size, truth in zip(
-        tensor.shape.dim, known.shape or unknown, truths, strict=True
-    ):
-        claim = types.size_of(dimension)
-        is_right = verdict(claim, size, input_names)
-        is_doubted = is_right is None and needs_proof and isinstance(claim, int)
-        if claim is None or isinstance(size, int) or is_right is False or is_doubted:
+    wrong = wrong_axes(types.shape_of(declared), known.shape, input_names, needs_proof)
+    pairs = zip_longest(tensor.shape.dim, types.shape_of(found) or ())
+    for axis, (dimension, truth) in enumerate(pairs):
+        is_fixed = known.shape is not None and isinstance(known.shape[axis], int)
+        if is_fixed or axis in wrong or types.size_of(dimension) is None:
             types.set_size(dimension, truth)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Protocol
 
 from onnx import AttributeProto, GraphProto, NodeProto, TypeProto
 
@@ -42,47 +41,13 @@ from onnxlink.infer.known import Known, Shape, declaration_of, is_followed
 from onnxlink.infer.node import Misfit, Node
 from onnxlink.infer.operators import Outcome
 from onnxlink.infer.sizes import UNKNOWN, Size, Symbol
+from onnxlink.infer.surroundings import Surroundings
 from onnxlink.storage.skeleton import Skeleton
 
 _NOTHING = Known()
 
 
-class Surroundings(Protocol):
-    """What is around a graph: another graph, or the call of a function."""
-
-    def known(self, name: str) -> Known: ...
-
-    def element_type(self, name: str) -> int: ...
-
-    def constant(self, name: str) -> Array | None: ...
-
-    def attribute(self, name: str) -> AttributeProto | None:
-        """The value of an attribute of the enclosing function."""
-
-    def is_given(self, name: str) -> bool:
-        """False for a function's input that the call omits."""
-
-
-class NoSurroundings:
-    """What is around a main graph, or a function that nothing calls."""
-
-    def known(self, name: str) -> Known:
-        return _NOTHING
-
-    def element_type(self, name: str) -> int:
-        return 0
-
-    def constant(self, name: str) -> None:
-        return None
-
-    def attribute(self, name: str) -> AttributeProto | None:
-        raise Inexact(f"it depends on the attribute {name!r} of a function that nothing calls")
-
-    def is_given(self, name: str) -> bool:
-        return True
-
-
-class Facts:
+class Facts(Surroundings):
     """The facts of one graph. Tell it of any change to the graph, with `update`."""
 
     def __init__(
@@ -100,8 +65,8 @@ class Facts:
         `stands_for` names values of the outer graph that this one computes in a new way.
         """
         self.graph, self.versions, self.context, self.outer = graph, versions, context, outer
-        self.index = Index(graph)
-        self.loop_depth: int = outer.loop_depth if isinstance(outer, Facts) else 0
+        self.index, self.is_main = Index(graph), graph is context.skeleton.proto.graph
+        self.loop_depth = outer.loop_depth
         self.misfits: list[tuple[NodeProto, str]] = []  # among the nodes inferred so far
         self.equalities: set[tuple[Size, Size]] = set()  # what those nodes expect of free sizes
         self._inputs, self._stands_for = inputs, stands_for
@@ -119,7 +84,7 @@ class Facts:
         context = model if isinstance(model, Context) else Context(model)
         proto = context.skeleton.proto
         given = partial(declared.model_inputs, proto, inputs or {})
-        return cls(proto.graph, versions_of(proto), context, NoSurroundings(), inputs=given)
+        return cls(proto.graph, versions_of(proto), context, Surroundings(), inputs=given)
 
     # Questions
 
@@ -144,7 +109,7 @@ class Facts:
         """The type to declare for a value. It is shared, and must not be changed."""
         known = self.known(name)
         if not known.has_type:
-            is_input = name in self._given and self.graph is self.context.skeleton.proto.graph
+            is_input = self.is_main and name in self._given
             known = known._replace(element=0 if is_input else self.element_type(name))
         return declaration_of(known._replace(values=None)) if known.has_type else None
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx import DeviceConfigurationProto, GraphProto, ModelProto
+from onnx import GraphProto, ModelProto
 
-from onnxlink._report import Rename, Report
+from onnxlink._report import Report
 from onnxlink.graph.imports import (
     ANY_DEFAULT_OPSET,
     Versions,
@@ -15,13 +15,10 @@ from onnxlink.graph.imports import (
     set_versions,
     versions_of,
 )
-from onnxlink.graph.metadata import Metadata
-from onnxlink.graph.names import Names
-from onnxlink.graph.walk import model_nodes
 from onnxlink.linking.parts import WiredPart
-from onnxlink.linking.versions import reconcile
+from onnxlink.linking.versions import Reconciler
+from onnxlink.passes.descriptions import Descriptions, drop_training_info
 from onnxlink.passes.functions import follow_imports, gather_functions
-from onnxlink.passes.training import drop_training_info
 from onnxlink.storage.encoding import unknown_fields
 from onnxlink.storage.skeleton import Skeleton
 
@@ -48,9 +45,16 @@ class Assembly:
             self.model.ir_version = parts[0].skeleton.proto.ir_version
         else:
             self._reconcile(parts, pinned or {}, at_least)
-        self._gather_descriptions(parts)
+        if at_least:
+            self.require_default_domain(at_least)
+        descriptions = Descriptions(self.model, report)
+        for part in parts:
+            descriptions.add(part.name, part.skeleton.proto)
+            self.model.MergeFromString(unknown_fields(part.skeleton.proto))
+        if text := joined_doc_strings([(part.name, part.skeleton.proto) for part in parts]):
+            self.model.doc_string = text
         gather_functions({part.name: part.skeleton for part in parts}, self.skeleton, report)
-        self._graph_metadata = Metadata(self.graph.metadata_props)
+        self._graph_descriptions = Descriptions(self.graph, report)
 
     def require_default_domain(self, at_least: int = 0) -> None:
         """For nodes of the linker's own, among parts that may have none of that domain."""
@@ -62,13 +66,13 @@ class Assembly:
     def absorb(self, part: WiredPart) -> None:
         """Append the part's graph, without its inputs and outputs, to the main graph."""
         graph = part.graph
-        self._note_moved(self._graph_metadata.add(graph.metadata_props, part.name), part)
+        self._graph_descriptions.add(part.name, graph)
         for field in ("input", "output", "name", "doc_string", "metadata_props"):
             graph.ClearField(field)
         self.graph.MergeFrom(graph)
 
     def _reconcile(self, parts: Sequence[WiredPart], pinned: Versions, at_least: int) -> None:
-        agreed = reconcile(parts, self.report, pinned, at_least)
+        agreed = Reconciler(parts, self.report).run(pinned, at_least)
         versions = _imports(parts, agreed)
         if "" in versions and "" not in agreed:
             versions[""] = max(versions[""], at_least)
@@ -77,32 +81,6 @@ class Assembly:
         for part in parts:
             follow_imports(part.skeleton.proto, versions)
             set_ir_version(part.skeleton.proto, self.model.ir_version)
-
-    def _gather_descriptions(self, parts: Sequence[WiredPart]) -> None:
-        metadata = Metadata(self.model.metadata_props)
-        configurations: dict[str, DeviceConfigurationProto] = {}
-        names = Names(c.name for part in parts for c in part.skeleton.proto.configuration)
-        for part in parts:
-            model = part.skeleton.proto
-            self._note_moved(metadata.add(model.metadata_props, part.name), part)
-            self.model.MergeFromString(unknown_fields(model))
-            for configuration in model.configuration:
-                if configurations.get(configuration.name) == configuration:
-                    continue
-                if configuration.name in configurations:
-                    new = names.fresh(f"{part.name}_{configuration.name}")
-                    self.report.renamed.append(
-                        Rename("device configuration", configuration.name, new)
-                    )
-                    _rename_configuration(model, configuration, new)
-                configurations[configuration.name] = configuration
-        self.model.configuration.extend(configurations.values())
-        if text := joined_doc_strings([(part.name, part.skeleton.proto) for part in parts]):
-            self.model.doc_string = text
-
-    def _note_moved(self, keys: dict[str, str], part: WiredPart) -> None:
-        for old, new in keys.items():
-            self.report.renamed.append(Rename("metadata key", f"{old} of {part.name}", new))
 
 
 def joined_doc_strings(owners: Sequence[tuple[str, ModelProto | GraphProto]]) -> str:
@@ -116,13 +94,3 @@ def _imports(parts: Sequence[WiredPart], agreed: Versions) -> Versions:
         for domain, version in versions_of(part.skeleton.proto).items():
             versions.setdefault(domain, version)
     return versions | agreed
-
-
-def _rename_configuration(
-    model: ModelProto, configuration: DeviceConfigurationProto, new: str
-) -> None:
-    for node in model_nodes(model):
-        for use in node.device_configurations:
-            if use.configuration_id == configuration.name:
-                use.configuration_id = new
-    configuration.name = new

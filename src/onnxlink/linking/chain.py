@@ -27,7 +27,7 @@ T = TypeVar("T")
 _MOST_CANDIDATES = 6
 
 
-class Joints:
+class WireFinder:
     """Asked once for each part, just before that is added to the wiring."""
 
     def __init__(self, wiring: Wiring, notes: list[str]) -> None:
@@ -60,7 +60,9 @@ class Joints:
         if not fitting and found and not given:
             # A name like `x` may recur by chance. If its first use is served, the row goes on.
             served = [
-                v for v in inputs if v.name in found and self._wiring.is_read(found[v.name].source)
+                v
+                for v in inputs
+                if v.name in found and self._wiring.checker.is_read(found[v.name].source)
             ]
             fitting = _fitting(previous, outputs, served, casts)
             if len(fitting) != 1:

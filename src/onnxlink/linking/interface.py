@@ -18,10 +18,11 @@ from onnxlink.graph.edit import copy_of
 from onnxlink.graph.metadata import Metadata
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import by_name
+from onnxlink.infer.facts import Facts
 from onnxlink.linking.defaults import Defaults, Reader
 from onnxlink.linking.dimensions import Dimensions
 from onnxlink.linking.parts import End, Feed, WiredPart
-from onnxlink.linking.wire_sizes import WireSizes
+from onnxlink.linking.wire_sizes import WireSizes, correct_outputs
 
 # How the parts run: all of them (natively or as in onnx.compose), one of two, or one many times.
 Manner = Literal["link", "compose", "switch", "loop"]
@@ -89,14 +90,14 @@ class Interface:
             self._report.shared[name] = [str(End(part.name, input_)) for part, input_ in readers]
 
     def _settle_sizes(self, without_default: Collection[str]) -> None:
+        if self._manner in ("switch", "loop"):  # a runtime holds a subgraph to what it declares
+            for part in self._parts:
+                correct_outputs(Facts.of_model(part.skeleton), by_name(part.graph.output))
+            return
         inputs = {end.name: value.type for end, value in self.declared.items() if end.part is None}
         is_compose = self._manner == "compose"
         fixable = () if is_compose else without_default
-        sizes = WireSizes(self._parts, inputs, fixable, self._report, as_onnx_compose=is_compose)
-        if self._manner in ("switch", "loop"):
-            sizes.correct_outputs()
-        else:
-            sizes.settle()
+        WireSizes(self._parts, inputs, fixable, self._report, as_onnx_compose=is_compose).settle()
 
     def _cover_branches(self, inputs: dict[str, list[Reader]]) -> None:
         """Declare, of the values that both branches have, what holds whichever runs.

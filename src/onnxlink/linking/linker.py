@@ -35,20 +35,9 @@ class Linked:
     names: dict[End, str]  # of the parts' outputs, in the result
 
 
-def link(
-    parts: Sequence[WiredPart],
-    outputs: Sequence[tuple[str, Feed]],
-    options: Options,
-    report: Report,
-) -> Linked:
-    """Uses the parts up.
+class Linker:
+    """Mutates the parts. Each of their inputs has a feed, and each wire has been checked."""
 
-    Every input of every part has a feed, and every wire has been checked and starts at an output.
-    """
-    return _Linker(parts, outputs, options, report).run()
-
-
-class _Linker:
     def __init__(
         self,
         parts: Sequence[WiredPart],

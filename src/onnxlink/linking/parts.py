@@ -13,12 +13,11 @@ from onnxlink.check.ports import ADD_A_CAST, require_fit
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import (
-    FIRST_IR_WITH_CONSTANT_INITIALIZERS,
     feedable_inputs,
-    set_ir_version,
+    require_ir_version,
 )
 from onnxlink.infer.facts import Facts
-from onnxlink.passes.declarations import correct_values
+from onnxlink.passes.declarations import corrected_type
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -48,7 +47,7 @@ Proposal = tuple[Feed, TypeProto | None, End, TypeProto]
 
 @dataclass
 class WiredPart:
-    """A model with a name, and what feeds it. Linking uses up a `working_copy` of it."""
+    """A model with a name, and what feeds it. Linking mutates it, so pass a `working_copy`."""
 
     name: str
     skeleton: Skeleton
@@ -70,7 +69,7 @@ class WiredPart:
         """A copy in which the taps are outputs, and IR 3's weights are not listed as inputs."""
         skeleton = self.skeleton.copy()
         model = skeleton.proto
-        set_ir_version(model, max(model.ir_version, FIRST_IR_WITH_CONSTANT_INITIALIZERS))
+        require_ir_version(model)
         for name, type_ in self.taps.items():
             model.graph.output.add(name=name, type=type_)
         return WiredPart(self.name, skeleton, dict(self.feeds), is_glue=self.is_glue)
@@ -138,9 +137,8 @@ class WireChecker:
 
 
 def type_offered(skeleton: Skeleton, output: ValueInfoProto, wanted: TypeProto) -> TypeProto:
-    """The declared type of an output, unless only a stale claim in it is against `wanted`."""
+    """The declared type of an output, unless only a stale size in it is against `wanted`."""
     if not types.shape_conflict(output.type, wanted):
         return output.type
-    corrected = copy_of(output)
-    correct_values(Facts.of_model(skeleton), [corrected])
-    return output.type if types.shape_conflict(corrected.type, wanted) else corrected.type
+    corrected = corrected_type(Facts.of_model(skeleton), output)
+    return output.type if types.shape_conflict(corrected, wanted) else corrected

@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterable, Sequence
 from onnxlink._report import Report
 from onnxlink._text import counted
 from onnxlink.graph import edit
+from onnxlink.graph.calls import CallGraph, remove_uncalled
+from onnxlink.graph.edit import remove_where
 from onnxlink.graph.index import Index
 from onnxlink.linking.parts import End, WiredPart
-from onnxlink.passes.uncalled import remove_uncalled, uncalled
 
 
 def prune_parts(
@@ -57,14 +58,14 @@ def remove_inputs(part: WiredPart, names: Collection[str]) -> None:
 def prune_part(part: WiredPart, index: Index, outputs: set[str], report: Report) -> set[str]:
     """Keep only these outputs of one part. Returns the values that they need."""
     model, graph = part.skeleton.proto, part.graph
-    never_called = uncalled(model)
+    never_called = CallGraph(model).uncalled() if model.functions else ()
     cut_off = [value.name for value in graph.output if value.name not in outputs]
-    index.remove_outputs(cut_off)
+    remove_where(graph.output, lambda value: value.name not in outputs)
     # Dead nodes inside a subgraph go too, but that must not change the inputs of the result.
     needed = index.needed(outputs)
     removed = index.remove_dead(cut_off)
     needed.update(index.readers)
-    nodes, weights = removed.nodes, removed.initializers
+    nodes, weights = removed["nodes"], removed["initializers"]
     if nodes:
         remove_uncalled(model, never_called)
     if nodes or weights:

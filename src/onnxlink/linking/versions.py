@@ -20,22 +20,13 @@ from onnxlink.storage.skeleton import Skeleton
 Moved = list[tuple[WiredPart, Skeleton, Report]]  # each part that moves, with its converted copy
 
 
-def reconcile(
-    parts: Sequence[WiredPart], report: Report, pinned: Versions, at_least: int = 0
-) -> Versions:
-    """Convert the parts, and return the versions that they now share.
-
-    `at_least` is the oldest default opset that will do.
-    """
-    return _Reconciler(parts, report).run(pinned, at_least)
-
-
-class _Reconciler:
+class Reconciler:
     def __init__(self, parts: Sequence[WiredPart], report: Report) -> None:
         self._parts, self._report = parts, report
         self._used = {part.name: _used_versions(part.skeleton) for part in parts}
 
     def run(self, pinned: Versions, at_least: int) -> Versions:
+        """Convert the parts, and return their versions. `at_least` is the oldest default opset."""
         agreed: Versions = {}
         others = {domain for versions in self._used.values() for domain in versions} | {*pinned}
         # The default domain goes last, because converting another may add operators to it.

@@ -12,10 +12,9 @@ from onnxlink._report import Report
 from onnxlink.check.faults import new_misfit
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
-from onnxlink.graph.walk import by_name
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import Shape
-from onnxlink.infer.sizes import Symbol
+from onnxlink.infer.sizes import UNKNOWN, Size, Symbol
 from onnxlink.linking.parts import End, WiredPart
 from onnxlink.passes.declarations import correct_values
 
@@ -23,7 +22,7 @@ from onnxlink.passes.declarations import correct_values
 class WireSizes:
     """Carries fixed sizes forward through the parts, and the need for one back to an input.
 
-    On the way it corrects what the parts claim of the values that they pass on, since a runtime
+    On the way it corrects what the parts declare of the values that they pass on, since a runtime
     would believe that in the next part too.
     """
 
@@ -37,7 +36,7 @@ class WireSizes:
         as_onnx_compose: bool = False,
     ) -> None:
         """`inputs` are the result's. Those that are `fixable` may be given fixed sizes in place."""
-        self._parts = {part.name: part for part in parts}
+        self._parts = parts
         self._inputs, self._fixable, self._report = inputs, fixable, report
         self._as_onnx_compose = as_onnx_compose
         self._types = {End(None, name): type_ for name, type_ in inputs.items()}
@@ -48,7 +47,7 @@ class WireSizes:
                 if value.name in part.feeds:
                     self._wanted[part.feeds[value.name].source].append(value.type)
         self._shapes: dict[End, Shape | None] = {}
-        self._assured: dict[tuple[End, int, int], bool] = {}
+        self._symbols: dict[tuple[str, int], Symbol] = {}
         self._doubts: list[str] = []
         self._has_fixed_an_input = True
 
@@ -56,17 +55,11 @@ class WireSizes:
         # A size that is fixed late also holds for the parts before, so they are seen again.
         while self._has_fixed_an_input:
             self._has_fixed_an_input = False
-            self._assured.clear()
             self._doubts.clear()
-            for part in self._parts.values():
+            for part in self._parts:
                 self._require_fixed_sizes(part)
                 self._follow(part)
         self._report.warnings += self._doubts
-
-    def correct_outputs(self) -> None:
-        """For parts that become subgraphs, where a runtime holds them to their claims."""
-        for part in self._parts.values():
-            self._correct(part, Facts.of_model(part.skeleton), by_name(part.graph.output))
 
     def _require_fixed_sizes(self, part: WiredPart) -> None:
         for value in part.graph.input[:]:
@@ -79,50 +72,45 @@ class WireSizes:
                 for axis, size in types.fixed_sizes(value.type).items()
                 if not self._assure(feed.source, axis, size, target)
             ]
-            if doubtful:
-                self._doubts.append(self._doubt(feed.source, target, value.type, doubtful))
+            if not doubtful:
+                continue
+            doubt = (
+                f"The wire from {str(feed.source)!r} ({types.describe(self._types[feed.source])}) "
+                f"to {str(target)!r} ({types.describe(value.type)}) may not have "
+                f"{' and '.join(doubtful)}. {part.name} alone would refuse another, but linked it "
+                "may compute nonsense."
+            )
+            if "size 1 on axis 0" in doubtful and not self._as_onnx_compose:
+                doubt += f" To run it on every row, use --each {part.name} or onnxlink.for_each."
+            self._doubts.append(doubt)
 
-    def _assure(self, source: End, axis: int, size: int, target: End) -> bool:
+    def _assure(self, source: End, axis: int, wanted: int, target: End) -> bool:
         """Prove that an axis has this size, or fix the inputs that it comes from."""
-        is_sure = True
-        pending, seen = [(source, axis)], set()
-        while pending:
-            end, at = pending.pop()
-            if (end, at, size) in self._assured:
-                is_sure &= self._assured[end, at, size]
-            elif (end, at) not in seen:
-                seen.add((end, at))
-                cause = self._cause(end, at, size)
-                if isinstance(cause, tuple):
-                    feeds = self._parts[end.part or ""].feeds
-                    pending += [(feeds[name].source, other) for name, other in cause]
-                elif cause is None:
-                    is_sure &= end.part is None and self._fix_input(end.name, at, size, target)
-                elif cause != size:
-                    raise LinkError(
-                        f"Cannot wire {str(source)!r} to {str(target)!r}: axis {at} of "
-                        f"{str(end)!r} would have to be both {min(cause, size)} and "
-                        f"{max(cause, size)}."
-                    )
-        self._assured[source, axis, size] = is_sure
-        return is_sure
-
-    def _cause(self, end: End, axis: int, wanted: int) -> int | tuple[tuple[str, int], ...] | None:
-        """The size of an axis, or the inputs' axes that must have the `wanted` size if it has."""
-        shape = self._shapes.get(end)
-        if end.part is None:
-            return types.fixed_sizes(self._types[end]).get(axis)
-        if shape is None or axis >= len(shape):
-            return None
-        if isinstance(size := shape[axis], int):
-            return size
+        size = self._size(source, axis)
+        if isinstance(size, int):
+            _require_equal(source, axis, size, wanted, target)
+            return True
         members = size.operands if size.op == "broadcast" and wanted == 1 else [size]
         axes = [each.axis for each in members if isinstance(each, Symbol) and each.axis]
-        return tuple(axes) if len(axes) == len(members) else None
+        if len(axes) < len(members):
+            return False
+        are_fixed = [self._fix_input(*each, wanted, target) for each in axes]
+        return all(are_fixed)
+
+    def _size(self, end: End, axis: int) -> Size:
+        """A size in terms of the result's inputs."""
+        if end.part is None:
+            symbol = self._symbols.setdefault((end.name, axis), Symbol(axis=(end.name, axis)))
+            return types.fixed_sizes(self._types[end]).get(axis, symbol)
+        shape = self._shapes.get(end) or ()
+        return shape[axis] if axis < len(shape) else UNKNOWN
 
     def _fix_input(self, name: str, axis: int, size: int, target: End) -> bool:
         """The consumer's own input check is gone, so the result's input declares the size."""
         dimensions = types.dimensions(self._inputs[name])
+        if (fixed := types.fixed_sizes(self._inputs[name]).get(axis)) is not None:
+            _require_equal(End(None, name), axis, fixed, size, target)
+            return True
         if name not in self._fixable or axis >= len(dimensions):
             return False
         dimensions[axis].dim_value = size
@@ -132,19 +120,6 @@ class WireSizes:
         self._report.notes.append(note)
         self._has_fixed_an_input = True
         return True
-
-    def _doubt(self, source: End, target: End, wanted: TypeProto, sizes: list[str]) -> str:
-        given = types.describe(self._types[source])
-        return (
-            f"The wire from {str(source)!r} ({given}) to {str(target)!r} "
-            f"({types.describe(wanted)}) may not have {' and '.join(sizes)}. {target.part} alone "
-            "would refuse another, but linked it may compute nonsense."
-        ) + (self._offer(target) if "size 1 on axis 0" in sizes else "")
-
-    def _offer(self, target: End) -> str:
-        if self._as_onnx_compose:
-            return ""
-        return f" To run it on every row, use --each {target.part} or onnxlink.for_each."
 
     def _follow(self, part: WiredPart) -> None:
         """Work out the sizes that the part passes on, from those that it is given."""
@@ -162,12 +137,15 @@ class WireSizes:
             for value in part.graph.value_info[:]:
                 if types.shape_conflict(value.type, facts.type_of(value.name) or TypeProto()):
                     types.forget_shape(value.type)
-        self._correct(part, facts, set(names))
 
-    def _correct(self, part: WiredPart, facts: Facts, names: Collection[str]) -> None:
-        self._shapes.update((End(part.name, name), facts.shape_of(name)) for name in names)
-        values = [v for v in (*part.graph.value_info[:], *part.graph.output[:]) if v.name in names]
-        correct_values(facts, values)
+        def fed(symbol: Symbol) -> Size:
+            if symbol.axis is None or symbol.axis[0] not in part.feeds:
+                return UNKNOWN
+            return self._size(part.feeds[symbol.axis[0]].source, symbol.axis[1])
+
+        for name in names:
+            self._shapes[End(part.name, name)] = facts.known(name).with_symbols(fed).shape
+        correct_outputs(facts, set(names))
 
     def _narrowed_inputs(self, part: WiredPart) -> dict[str, TypeProto]:
         narrowed: dict[str, TypeProto] = {}
@@ -184,12 +162,12 @@ class WireSizes:
         """onnx.compose runs no inference, so its stand-in does only where there is a reason."""
         if output not in self._wanted or not self._as_onnx_compose:
             return output in self._wanted
-        claim = self._types[output]
-        fixed = types.fixed_sizes(claim)
+        declared = self._types[output]
+        fixed = types.fixed_sizes(declared)
         if any(types.fixed_sizes(wanted) != fixed for wanted in self._wanted[output]):
             return True
         # Freeing an input by hand leaves the outputs as the exporter fixed them.
-        return _is_fixed(claim) and not all(_is_fixed(v.type) for v in part.graph.input[:])
+        return _is_fixed(declared) and not all(_is_fixed(v.type) for v in part.graph.input[:])
 
 
 def _require_can_run(part: WiredPart, facts: Facts, narrowed: Mapping[str, TypeProto]) -> None:
@@ -213,3 +191,16 @@ def _require_can_run(part: WiredPart, facts: Facts, narrowed: Mapping[str, TypeP
 
 def _is_fixed(type_: TypeProto) -> bool:
     return all(isinstance(size, int) for size in types.shape_of(type_) or ())
+
+
+def correct_outputs(facts: Facts, names: Collection[str]) -> None:
+    values = (*facts.graph.value_info[:], *facts.graph.output[:])
+    correct_values(facts, [value for value in values if value.name in names])
+
+
+def _require_equal(source: End, axis: int, size: int, wanted: int, target: End) -> None:
+    if size != wanted:
+        raise LinkError(
+            f"Cannot feed {str(target)!r}: axis {axis} of {str(source)!r} would have to be both "
+            f"{min(size, wanted)} and {max(size, wanted)}."
+        )

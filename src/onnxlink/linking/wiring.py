@@ -11,7 +11,6 @@ from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError, suggestion
 from onnxlink._report import Rename, Report
 from onnxlink._stack import lazy
-from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import by_name, defined_names, initializer_names
@@ -27,7 +26,7 @@ from onnxlink.linking.parts import (
     followed_back,
     type_offered,
 )
-from onnxlink.passes.declarations import correct_values
+from onnxlink.passes.declarations import corrected_type
 from onnxlink.storage.skeleton import Skeleton
 
 Stars = tuple[str, ...]  # what each * in a pattern stands for
@@ -50,7 +49,7 @@ class Wiring:
     def __init__(self) -> None:
         self.parts: dict[str, WiredPart] = {}
         self._values: dict[str, _Ends] = {}
-        self._checker = WireChecker(self._advice)
+        self.checker = WireChecker(self._advice)
         self._input_names = Names()
         self._renamed: list[Rename] = []
 
@@ -65,19 +64,18 @@ class Wiring:
         """The type of one value. An input has none until a part reads it."""
         source = feed.source
         if source.part is None:
-            type_ = self._checker.type_read(source)
+            type_ = self.checker.type_read(source)
         else:
             type_ = self._values[source.part].declaration(source.name).type
         return None if type_ is None else feed.type_from(type_)
 
-    def borne_out_type_of(self, feed: Feed) -> TypeProto | None:
+    def inferred_type_of(self, feed: Feed) -> TypeProto | None:
         """The same without stale sizes, which takes inference."""
         source = feed.source
         if source.part is None:
             return self.type_of(feed)
-        value = copy_of(self._values[source.part].declaration(source.name))
-        correct_values(self._values[source.part].facts, [value])
-        return feed.type_from(value.type)
+        ends = self._values[source.part]
+        return feed.type_from(corrected_type(ends.facts, ends.declaration(source.name)))
 
     def resolve(
         self, part: str, inputs: Collection[str], bindings: Iterable[tuple[str, Feed]]
@@ -109,15 +107,15 @@ class Wiring:
         renamed = []
         for input_ in declared:
             end, source = End(name, input_), End(None, input_)
-            if input_ not in bound and self._checker.is_read(source):
+            if input_ not in bound and self.checker.is_read(source):
                 if input_ not in with_default:
-                    raise _same_input_name(self._checker.first_reader(source), end)
+                    raise _same_input_name(self.checker.first_reader(source), end)
                 # With a default, it is a weight that the exporter lists as an input.
                 while source.name in self._input_names.taken:
                     source = End(None, own_names.fresh(str(end)))
                 renamed.append(Rename("input", f"{input_} of {name}", source.name))
             feeds[input_] = bound.get(input_, Feed(source))
-        self._checker.check(
+        self.checker.check(
             self._proposal(feed, End(name, input_), declared[input_].type)
             for input_, feed in feeds.items()
         )
@@ -132,9 +130,6 @@ class Wiring:
         if name in self.parts:
             raise LinkError(f"There is already a part named {name!r}.")
 
-    def is_read(self, source: End) -> bool:
-        return self._checker.is_read(source)
-
     def snapshot(
         self, chosen: Chosen | None, report: Report
     ) -> tuple[list[WiredPart], dict[str, Feed]]:
@@ -146,9 +141,9 @@ class Wiring:
             raise LinkError("The pipeline has no parts. Add a model first.")
         if chosen is None:
             made = [End(p.name, v.name) for p in self.parts.values() for v in p.graph.output[:]]
-            chosen = [(None, Feed(end)) for end in made if not self.is_read(end)]
+            chosen = [(None, Feed(end)) for end in made if not self.checker.is_read(end)]
         for _, feed in chosen:
-            if feed.source.part is None and not self.is_read(feed.source):
+            if feed.source.part is None and not self.checker.is_read(feed.source):
                 raise LinkError(
                     f"The input {feed.source.name!r} feeds no part as it is, so it has no type."
                 )
@@ -160,7 +155,7 @@ class Wiring:
 
         def is_other_input(name: str, feed: Feed) -> bool:
             source = End(None, name)
-            return self.is_read(source) and followed_back(feed, parts) != Feed(source)
+            return self.checker.is_read(source) and followed_back(feed, parts) != Feed(source)
 
         report.renamed += self._renamed
         return list(parts.values()), final_names(chosen, is_other_input, report)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import compress, count
 
@@ -22,8 +22,10 @@ from onnxlink.graph.imports import (
     versions_of,
 )
 from onnxlink.graph.index import spliced
-from onnxlink.graph.walk import root_graphs, subgraphs
-from onnxlink.infer.facts import Facts, Surroundings
+from onnxlink.graph.walk import root_graphs
+from onnxlink.infer.context import Context
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.surroundings import Surroundings
 from onnxlink.opsets.conformance import conformance_to
 from onnxlink.opsets.expander import Expander
 from onnxlink.opsets.route import Route, route
@@ -31,37 +33,35 @@ from onnxlink.rewrite.builder import Rewrite, apply, require
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.refusal import ConversionError, opset_name
 from onnxlink.rewrite.sweep import Sweep
-from onnxlink.storage.skeleton import Skeleton
 
 
 class Converter(Sweep):
     """Rewrites each node for the targets. One with no form there becomes its schema's body."""
 
+    visits_uncalled = True
+    may_rewrite = True  # otherwise a function whose nodes would change stays at its opset
+
     def __init__(
-        self,
-        skeleton: Skeleton,
-        calls: CallGraph,
-        targets: Versions,
-        functions: Collection[FunctionId] | None = None,
+        self, context: Context, targets: Versions, functions: Collection[FunctionId] | None = None
     ) -> None:
         """`functions` are those to convert (default: all). The others keep their own opsets."""
-        self.sources = versions_of(skeleton.proto)
+        self.sources, calls = versions_of(context.skeleton.proto), context.calls
         targets = self.sources | targets
         self._moves = any(targets[d] != v for d, v in self.sources.items())
         self._movable = calls.functions if functions is None else functions
         concerned = [id_ for id_ in calls.functions if self._is_concerned(id_, calls, targets)]
-        super().__init__(skeleton, calls, targets, calls.reaching(concerned))
+        super().__init__(context, calls.reaching(concerned), targets)
         self.expander = Expander(self._rewrite_schema_body, self._convert_replacement)
         self.rewritten: Counter[str] = Counter()
+        self.blocked: list[tuple[FunctionProto, str]] = []  # those that stay, and why
         self.has_new_nodes = False  # which may read a stale declaration
-        self._ready: set[Hashable] = set()  # replacements that fit the targets as they are
 
     @property
     def has_work(self) -> bool:
         return bool(self._moves or self._entered)
 
     def run(self) -> None:
-        model = self.context.skeleton.proto
+        model = self.model
         super().run()
         self._import_targets(model, root_graphs(model))
         if self.rewritten or self.expander.has_added_constants:
@@ -70,22 +70,22 @@ class Converter(Sweep):
             raise_ir_version(model, 0)
 
     def rewrite_function(self, function: FunctionProto, site: Surroundings) -> FunctionProto:
-        if function_id(function) in self._movable:
-            return self._moved(function, site, may_rewrite=True)
-        return self.rewritten_body(function, site, self.context.versions_in(function))
-
-    def _moved(
-        self, function: FunctionProto, site: Surroundings, *, may_rewrite: bool
-    ) -> FunctionProto:
-        result = self.rewritten_body(function, site, self.targets, may_rewrite=may_rewrite)
-        self._import_targets(result, [result])
+        if function_id(function) not in self._movable:
+            return self.rewritten_body(function, site, self.context.versions_in(function))
+        try:
+            result = self.rewritten_body(function, site, self.targets, may_rewrite=self.may_rewrite)
+            self._import_targets(result, [result])
+        except ConversionError as error:
+            if self.may_rewrite:
+                raise
+            result = self.rewritten_body(function, site, self.context.versions_in(function))
+            self.blocked.append((result, str(error)))
         return result
 
     def candidates(self, place: Place) -> Iterable[int]:
         """Most operators stay as they are. The main graph's table tells where the others are."""
         calls, table = self.context.calls, self.context.calls.root_tables[0]
-        is_main = place.facts.graph is self.context.skeleton.proto.graph
-        if not is_main or table.has_subgraphs:
+        if not place.facts.is_main or table.has_subgraphs:
             return super().candidates(place)
         busy = {id_[1] for id_ in calls.root_uses if self.may_change(id_, place)}
         return compress(count(), map(busy.__contains__, table.column("op_type")))
@@ -154,9 +154,6 @@ class Converter(Sweep):
         # A rule of another domain writes its standard operators for ANY_DEFAULT_OPSET.
         written_for = {"": ANY_DEFAULT_OPSET, rewrite.original.domain: rewrite.version}
         versions = place.facts.versions | written_for
-        outline = _outline(nodes, versions, place)
-        if outline in self._ready:
-            return nodes
         graph, stands_for = GraphProto(node=nodes), rewrite.original.output[:]
         facts = Facts(graph, versions, self.context, place.facts, stands_for=stands_for)
         try:
@@ -168,8 +165,6 @@ class Converter(Sweep):
             replacements = self.replacements(replace(place, facts=facts))
         except ConversionError as error:
             raise Inexact(error.reason) from None
-        if outline is not None and not replacements:
-            self._ready.add(outline)
         return spliced(facts.index.nodes, replacements)
 
     def _fall_back_on_body(
@@ -215,30 +210,3 @@ class Converter(Sweep):
         used = used_domains(holders) if lacking else ()
         gained = {d: v for d, v in lacking.items() if d in used}
         set_versions(importer, versions | gained)
-
-
-def _outline(nodes: list[NodeProto], versions: Versions, place: Place) -> Hashable | None:
-    """All that decides whether new nodes fit the targets, so that they are inferred only once.
-
-    None if more may matter: they need a rule, or read a value that is no tensor of a known type.
-    """
-    parts: list[Hashable] = []
-    positions = {"": 0}
-    for node in nodes:
-        domain, op_type = node.domain, node.op_type
-        step = domain, op_type, versions[domain], place.targets[domain]
-        if route(*step).rules or subgraphs(node):
-            return None
-        inputs = node.input[:]
-        for name in inputs:
-            if name not in positions:
-                if element := place.facts.element_type(name):
-                    parts.append(element)
-                else:
-                    return None
-                positions[name] = len(positions)
-        for name in node.output[:]:
-            positions.setdefault(name, len(positions))
-        attributes = [attribute.SerializeToString() for attribute in node.attribute[:]]
-        parts.append((step, len(node.output), *map(positions.get, inputs), *attributes))
-    return tuple(parts)

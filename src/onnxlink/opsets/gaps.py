@@ -10,7 +10,7 @@ from onnx import NodeProto, TensorProto
 from onnxlink.fast import NameScan
 from onnxlink.graph import schemas
 from onnxlink.graph.imports import Versions, versions_of
-from onnxlink.graph.walk import owners, subgraphs
+from onnxlink.graph.walk import owners
 from onnxlink.infer.facts import Facts
 from onnxlink.storage.skeleton import Skeleton
 
@@ -59,14 +59,8 @@ def _moves_int8(skeleton: Skeleton) -> bool:
     functions = skeleton.proto.functions
     if any(_DEQUANTIZE in NameScan(function).op_types() for function in functions):
         return True
-    pending = [Facts.of_model(skeleton)]
-    while pending:
-        facts = pending.pop()
-        for node in facts.index.nodes:
-            if _is_moved_int8(node, facts):
-                return True
-            pending += [facts.inner(node, at) for at in range(len(subgraphs(node)))]
-    return False
+    graphs = Facts.of_model(skeleton).with_subgraphs()
+    return any(_is_moved_int8(node, facts) for facts in graphs for node in facts.index.nodes)
 
 
 def _is_moved_int8(node: NodeProto, facts: Facts) -> bool:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from onnx import GraphProto, helper
+from onnx import GraphProto
 
 from onnxlink._report import Report
 from onnxlink._stack import with_stack_room
@@ -37,27 +36,20 @@ class Runner(Protocol):
     def complete(self, graph: GraphProto, given: Values) -> Values:
         """`given`, and made-up values for the other inputs."""
 
-    def differ(self, got: Any, wanted: Any) -> bool: ...
-
     def tap(self, model: Artifact, label: str, feeds: Values, inner: Sequence[str]) -> Values:
         """The outputs as the model's sources give them, and its `inner` values."""
-        return self.run(model, label, feeds, inner) | model.replay(self, label, feeds)
 
     def cast(self, value: Any, element_type: int) -> Any:
         """What a Cast node makes of the value."""
-        return value.astype(helper.tensor_dtype_to_np_dtype(element_type))
 
     def expect(self, result: Artifact, name: str, value: Any, place: str) -> None:
         """Say what an inner value of `result` must be. `place` is for the message."""
-        return
 
     def took(self, result: Artifact, title: str, branches: Sequence[str], taken: str) -> None:
         """Say which branch the replay of `result` ran."""
-        return
 
     def stepped(self, result: Artifact, title: str, steps: int, *, carries: bool) -> None:
         """Say how many steps the replay of `result` ran, and if it takes two to show them."""
-        return
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,17 +103,19 @@ class Artifact:
             diagram.ends(kind, values)
 
 
-class Origin(ABC):
+class Origin:
+    """By default the model has no sources, and stands for itself."""
+
     kind = ""  # what a box in a picture says in place of the number of nodes
 
     @property
-    @abstractmethod
     def sources(self) -> Mapping[str | None, Artifact]:
         """What the result was made from: by the names of the parts, or one model under None."""
+        return {}
 
-    @abstractmethod
     def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
         """Compute the result's outputs by running its sources, as they were put together."""
+        return runner.run(result, label, feeds)
 
     def drawn_for(self, result: Artifact) -> Artifact:
         """The model whose inputs are made up in order to verify `result`."""
@@ -141,6 +135,6 @@ class Origin(ABC):
         result.add_ends(diagram, {result.add_box(diagram, result.name): result}, {})
         return diagram
 
-    def culprit(self, result: Artifact, runner: Runner, feeds: Values, output: str) -> str:
+    def culprit(self, result: Artifact, feeds: Values, output: str) -> str:
         """Where the result first goes wrong, on inputs for which `output` differs."""
         return repr(result.name)

@@ -11,19 +11,17 @@ from onnx import GraphProto, TypeProto
 from onnxlink.graph import types
 from onnxlink.graph.edit import remove_inputs, remove_where
 from onnxlink.graph.imports import (
-    FIRST_IR_WITH_CONSTANT_INITIALIZERS,
     feedable_inputs,
-    set_ir_version,
+    require_ir_version,
 )
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
-from onnxlink.origins.single import Transformed
+from onnxlink.origins.single import variant
 from onnxlink.passes.declarations import withdraw_downstream
 from onnxlink.passes.edit.bind import Weights
 from onnxlink.passes.edit.insert import ports
 from onnxlink.showing.diagram import Diagram
-from onnxlink.storage.skeleton import Skeleton
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ class Edited(Origin):
         """The source, with new inputs for the bound weights and for what the parts give."""
         skeleton = self.source.skeleton.copy()
         model, graph = skeleton.proto, skeleton.proto.graph
-        set_ir_version(model, max(model.ir_version, FIRST_IR_WITH_CONSTANT_INITIALIZERS))
+        require_ir_version(model)
         _make_inputs(graph, self._bound_weights)
         Index(graph).replace_values(self._stand_ins)
         for value, part in self.inserted.items():
@@ -101,7 +99,7 @@ class Edited(Origin):
         for declared in graph.output:
             declared.name = self._stand_ins.get(declared.name, declared.name)
             declared.ClearField("type")
-        return self._piece(skeleton)
+        return variant(self.source, skeleton)
 
     @cached_property
     def _heads(self) -> dict[str, Artifact]:
@@ -116,11 +114,8 @@ class Edited(Origin):
             index = Index(graph)
             index.remove_dead(cut_off)
             remove_inputs(graph, {name for name in index.inputs if not index.is_read(name)})
-            heads[value] = self._piece(skeleton)
+            heads[value] = variant(self.source, skeleton)
         return heads
-
-    def _piece(self, skeleton: Skeleton) -> Artifact:
-        return Artifact(skeleton, Transformed(self.source), self.source.name)
 
 
 def _ports(part: Artifact) -> tuple[str, str]:

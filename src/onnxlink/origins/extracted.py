@@ -6,20 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from onnxlink.graph.imports import feedable_inputs
-from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
+from onnxlink.origins.artifact import Artifact, Runner, Values
+from onnxlink.origins.single import Derived
 
 
 @dataclass(frozen=True)
-class Extracted(Origin):
+class Extracted(Derived):
     """It is fed the source's own inner values, and must give the source's own."""
 
-    source: Artifact
     inputs: Mapping[str, str]  # values of the source, by their names in the piece
     outputs: Mapping[str, str]
-
-    @property
-    def sources(self) -> Mapping[str | None, Artifact]:
-        return {None: self.source}
 
     def drawn_for(self, result: Artifact) -> Artifact:
         """Made-up inner values, such as shapes and masks, would rarely fit each other."""

@@ -86,7 +86,7 @@ class Looped(Origin):
                 break
         return steps
 
-    def culprit(self, result: Artifact, runner: Runner, feeds: Values, output: str) -> str:
+    def culprit(self, result: Artifact, feeds: Values, output: str) -> str:
         return f"the loop over {self.step.name!r}"
 
     def picture(self, result: Artifact) -> Diagram:

@@ -42,7 +42,7 @@ class Repeated(Origin):
             joined[name] = np.concatenate(rows) if count else rows[0][:0]
         return joined
 
-    def culprit(self, result: Artifact, runner: Runner, feeds: Values, output: str) -> str:
+    def culprit(self, result: Artifact, feeds: Values, output: str) -> str:
         return f"the rows of {self.step.name!r}"
 
     def picture(self, result: Artifact) -> Diagram:

@@ -1,40 +1,76 @@
-"""Models that have no parts: given ones, and those that compute what one source does."""
+"""Models that have no parts: given ones, glue, and those that are made from one source."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto, numpy_helper
 
+from onnxlink._errors import listing
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
+from onnxlink.storage.skeleton import Skeleton
 
 
 @dataclass(frozen=True)
 class Given(Origin):
     source: Path | ModelProto
 
-    @property
-    def sources(self) -> Mapping[str | None, Artifact]:
-        return {}
 
-    def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
-        return runner.run(result, label, feeds)
+@dataclass(frozen=True)
+class Glued(Origin):
+    """A part that was written on the spot. It may lack types, and one node may lack its ports."""
+
+    form: Literal["graph", "operator", "function"]
+    lines: Sequence[str] = ()  # where each node was typed, in the order of `model_nodes`
 
 
 @dataclass(frozen=True)
-class Transformed(Origin):
-    """Inlined or converted, so it computes what its source does."""
-
+class Derived(Origin):
     source: Artifact
 
     @property
     def sources(self) -> Mapping[str | None, Artifact]:
         return {None: self.source}
 
+
+@dataclass(frozen=True)
+class Bound(Derived):
+    """Some inputs are fed by constants."""
+
+    constants: Mapping[str, TensorProto]
+
+    def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
+        arrays = {name: numpy_helper.to_array(tensor) for name, tensor in self.constants.items()}
+        return self.source.replay(runner, label, feeds | arrays)
+
+
+class Transformed(Derived):
+    """Inlined or converted, so it computes what its source does."""
+
     def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
         return self.source.replay(runner, label, feeds)
 
     def drawn_for(self, result: Artifact) -> Artifact:
         return self.source
+
+
+@dataclass(frozen=True)
+class Replaced(Transformed):
+    """Parts stand for some of the nodes. It is verified against the model as it was."""
+
+    parts: Mapping[str, Artifact]  # by target
+
+    @property
+    def sources(self) -> Mapping[str | None, Artifact]:
+        return {None: self.source, **{part.name: part for part in self.parts.values()}}
+
+    def culprit(self, result: Artifact, feeds: Values, output: str) -> str:
+        return f"what replaces {listing(self.parts)}"
+
+
+def variant(model: Artifact, skeleton: Skeleton) -> Artifact:
+    """A changed copy of `model` that computes what it does."""
+    return Artifact(skeleton, Transformed(model), model.name)

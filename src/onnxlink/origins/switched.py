@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from onnxlink.graph.walk import by_name
 from onnxlink.linking.parts import WiredPart
-from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
-from onnxlink.origins.values import empty_value, readers_among
+from onnxlink.origins.artifact import Artifact, Runner, Values
+from onnxlink.origins.values import empty_value
+from onnxlink.origins.wired import OfParts
 from onnxlink.showing.diagram import Diagram, Neighbour
 
 
 @dataclass(frozen=True)
-class Switched(Origin):
+class Switched(OfParts):
+    """The first part runs for true, and the second for false."""
+
     condition: str
-    branches: Sequence[WiredPart]  # for true, then for false; each is fed by inputs of the result
-    artifacts: Mapping[str, Artifact]  # by branch
     optional: Sequence[str]  # the inputs that are empty unless they are fed
 
     kind = "switch"
 
-    @property
-    def sources(self) -> Mapping[str | None, Artifact]:
-        return dict(self.artifacts.items())
-
     def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
         branch = self._taken(feeds)
-        names = [each.name for each in self.branches]
+        names = [each.name for each in self.parts]
         runner.took(result, f"the switch on {self.condition!r}", names, branch.name)
         inputs, given = by_name(branch.graph.input), {}
         for name, feed in branch.feeds.items():
@@ -36,28 +32,21 @@ class Switched(Origin):
                 given[name] = feeds[feed.source.name]
             elif feed.source.name in self.optional:
                 given[name] = empty_value(inputs[name].type)
-        outputs = [value for each in self.branches for value in each.graph.output]
+        outputs = [value for each in self.parts for value in each.graph.output]
         nothing = {value.name: empty_value(value.type) for value in outputs}
         return nothing | self.artifacts[branch.name].replay(runner, branch.name, given)
 
-    def readers(self, name: str) -> list[tuple[Artifact, str]]:
-        return self._readers.get(name, [])
-
-    @cached_property
-    def _readers(self) -> dict[str, list[tuple[Artifact, str]]]:
-        return readers_among(self.branches, self.artifacts)
-
-    def culprit(self, result: Artifact, runner: Runner, feeds: Values, output: str) -> str:
+    def culprit(self, result: Artifact, feeds: Values, output: str) -> str:
         return f"the branch {self._taken(feeds).name!r}"
 
     def _taken(self, feeds: Values) -> WiredPart:
-        return self.branches[not feeds[self.condition]]
+        return self.parts[not feeds[self.condition]]
 
     def picture(self, result: Artifact) -> Diagram:
         diagram = Diagram()
         boxes: dict[int, Artifact] = {}
         readers: dict[str, list[Neighbour]] = {self.condition: []}
-        for branch, when in zip(self.branches, ("true", "false"), strict=True):
+        for branch, when in zip(self.parts, ("true", "false"), strict=True):
             source = self.artifacts[branch.name]
             box = source.add_box(diagram, f"{branch.name}: {source.name}")
             boxes[box] = source

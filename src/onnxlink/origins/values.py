@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import TypeProto, helper
 
-from onnxlink.linking.parts import Feed, WiredPart
+from onnxlink.linking.parts import Feed
 from onnxlink.origins.artifact import Artifact, Runner, Values
 
 
@@ -31,18 +30,6 @@ def cast(runner: Runner, value: Any, feed: Feed) -> Any:
     for element_type in feed.casts:
         value = runner.cast(value, element_type)
     return value
-
-
-def readers_among(
-    parts: Sequence[WiredPart], artifacts: Mapping[str, Artifact]
-) -> dict[str, list[tuple[Artifact, str]]]:
-    """The parts' inputs that each input of the result feeds."""
-    readers: dict[str, list[tuple[Artifact, str]]] = {}
-    for part in parts:
-        for own, feed in part.feeds.items():
-            if feed.source.part is None:
-                readers.setdefault(feed.source.name, []).append((artifacts[part.name], own))
-    return readers
 
 
 def size_in_bytes(value: Any) -> int:

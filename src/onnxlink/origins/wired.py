@@ -11,22 +11,35 @@ from onnx import TypeProto
 
 from onnxlink.graph import types
 from onnxlink.graph.walk import by_name
+from onnxlink.linking.interface import readers_by_source
 from onnxlink.linking.parts import End, Feed, WiredPart
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
-from onnxlink.origins.values import cast, readers_among
+from onnxlink.origins.values import cast
 from onnxlink.showing.diagram import Diagram, Neighbour, typed
 
 
 @dataclass(frozen=True)
-class Wired(Origin):
+class OfParts(Origin):
     parts: Sequence[WiredPart]
     artifacts: Mapping[str, Artifact]  # by part
-    outputs: Mapping[str, Feed]
-    names: Mapping[End, str] = field(default_factory=dict)  # of the parts' outputs, in the result
 
     @property
     def sources(self) -> Mapping[str | None, Artifact]:
         return dict(self.artifacts.items())
+
+    def readers(self, name: str) -> list[tuple[Artifact, str]]:
+        readers = self._readers.get(End(None, name), [])
+        return [(self.artifacts[part.name], own) for part, own in readers]
+
+    @cached_property
+    def _readers(self) -> dict[End, list[tuple[WiredPart, str]]]:
+        return readers_by_source(self.parts)
+
+
+@dataclass(frozen=True)
+class Wired(OfParts):
+    outputs: Mapping[str, Feed]
+    names: Mapping[End, str] = field(default_factory=dict)  # of the parts' outputs, in the result
 
     def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
         values = self._run_parts(runner, feeds)
@@ -35,14 +48,7 @@ class Wired(Origin):
                 runner.expect(result, self.names[end], value, _place(end))
         return {name: cast(runner, values[f.source], f) for name, f in self.outputs.items()}
 
-    def readers(self, name: str) -> list[tuple[Artifact, str]]:
-        return self._readers.get(name, [])
-
-    @cached_property
-    def _readers(self) -> dict[str, list[tuple[Artifact, str]]]:
-        return readers_among(self.parts, self.artifacts)
-
-    def culprit(self, result: Artifact, runner: Runner, feeds: Values, output: str) -> str:
+    def culprit(self, result: Artifact, feeds: Values, output: str) -> str:
         return f"the part {self.outputs[output].source.part!r}"
 
     def _run_parts(self, runner: Runner, feeds: Values) -> dict[End, Any]:

@@ -8,6 +8,7 @@ from onnxlink._errors import LinkError
 from onnxlink._report import Conversion, Report
 from onnxlink.graph.calls import CallGraph, FunctionId, display_name
 from onnxlink.graph.imports import Versions, versions_of
+from onnxlink.infer.context import Context
 from onnxlink.infer.rules import SHAPE_READERS
 from onnxlink.opsets import steps
 from onnxlink.opsets.converter import Converter
@@ -21,9 +22,9 @@ from onnxlink.storage.skeleton import Skeleton
 
 
 def convert(skeleton: Skeleton, targets: Versions) -> Report:
-    """Move the graph and all its functions. A `ConversionError` spoils the skeleton."""
-    calls = CallGraph(skeleton.proto)
-    converter = Converter(skeleton, calls, operator_versions(skeleton, calls) | targets)
+    """Move the graph and all its functions. After a `ConversionError`, discard the skeleton."""
+    context = Context(skeleton)
+    converter = Converter(context, operator_versions(skeleton, context.calls) | targets)
     return run_converter(converter, targets) if converter.has_work else Report()
 
 

@@ -6,17 +6,16 @@ size that did no harm in a source can give a wrong result once other nodes read 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable
-from dataclasses import dataclass, field
-from itertools import repeat
+from collections.abc import Collection, Iterable, Iterator
 
-from onnx import GraphProto, ModelProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto
 
 from onnxlink._report import Report
 from onnxlink._text import counted
 from onnxlink.fast import NameScan
 from onnxlink.graph import types
 from onnxlink.graph.calls import CallGraph, callee_id
+from onnxlink.graph.edit import copy_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import (
     all_graphs,
@@ -29,21 +28,18 @@ from onnxlink.graph.walk import (
 from onnxlink.infer import declared
 from onnxlink.infer.context import Context
 from onnxlink.infer.facts import Facts
-from onnxlink.infer.known import Known
+from onnxlink.infer.known import Shape
 from onnxlink.infer.rules import SHAPE_READERS
-from onnxlink.infer.sizes import UNKNOWN
 from onnxlink.storage.skeleton import Skeleton
 
 _LOOP_COUNTER_AND_CONDITION = 2
 
 
-def correct_values(
-    facts: Facts, values: Iterable[ValueInfoProto], *, needs_proof: bool = True
-) -> None:
+def correct_values(facts: Facts, values: Iterable[ValueInfoProto]) -> None:
     """Let these values of the main graph declare what is known of them."""
     names = declared.input_dimensions(facts.graph)
     for value, known in [(value, facts.known(value.name)) for value in values]:
-        declared.correct(value.type, known, names, needs_proof=needs_proof)
+        declared.correct(value.type, known, names, needs_proof=True)
 
 
 def redeclare(skeleton: Skeleton, changed: Collection[str], *, everywhere: bool = False) -> Facts:
@@ -56,7 +52,7 @@ def redeclare(skeleton: Skeleton, changed: Collection[str], *, everywhere: bool 
     has_readers = bool(main.context.calls.count(SHAPE_READERS))
     found = []
     for facts in main.with_subgraphs():
-        for value in _inner_declarations(facts.graph, is_main=facts is main):
+        for value in _inner_declarations(facts.graph, facts.is_main):
             is_changed = facts is main and value.name in after
             if is_changed or everywhere or facts is not main:
                 is_exposed = has_readers and value.name in facts.index.readers
@@ -64,7 +60,10 @@ def redeclare(skeleton: Skeleton, changed: Collection[str], *, everywhere: bool 
     for value, known, is_changed, is_exposed in found:
         declared.correct(value.type, known, names, needs_proof=is_changed)
         if is_exposed:
-            declared.keep_only_proved(value.type, known)
+            _clear(
+                value,
+                declared.wrong_axes(types.shape_of(value.type), known.shape, needs_proof=True),
+            )
     return main
 
 
@@ -95,10 +94,8 @@ def withdraw_downstream(
 def forget_declared_numbers(model: ModelProto) -> None:
     """For a model that is to run on other sizes than those that it was exported with."""
     for graph in all_graphs(model.graph):
-        for value in _inner_declarations(graph, is_main=graph is model.graph):
-            for dimension in types.dimensions(value.type):
-                if dimension.HasField("dim_value"):
-                    dimension.ClearField("dim_value")
+        for value in _inner_declarations(graph, graph is model.graph):
+            _clear(value, declared.wrong_axes(types.shape_of(value.type), None, needs_proof=True))
 
 
 def drop_stale_shapes(skeleton: Skeleton, shape_readers_before: int | None = None) -> Report:
@@ -114,62 +111,50 @@ def drop_stale_shapes(skeleton: Skeleton, shape_readers_before: int | None = Non
     if not (graph.value_info or table.has_subgraphs or outputs):
         return Report()
     table.free()
-    groups, names = _groups(Facts.of_model(context), outputs), declared.input_dimensions(graph)
-    is_stale = any(declared.is_refuted(group.values[0].type, group.known) for group in groups)
+    shapes = list(_declared_shapes(Facts.of_model(context), outputs))
     readers = context.calls.count(SHAPE_READERS)
-    has_new_readers = shape_readers_before is not None and readers > shape_readers_before
-    cleared = sum(group.clear(names, is_stale or has_new_readers) for group in groups)
-    if not cleared:
-        return Report()
-    return Report(
-        notes=[f"cleared {counted(cleared, 'declared size')} that inference does not bear out"]
-    )
-
-
-@dataclass
-class _Group:
-    """Values that are declared alike and inferred alike, and so are judged once."""
-
-    known: Known
-    is_output: bool
-    is_in_subgraph: bool
-    values: list[ValueInfoProto] = field(default_factory=list)
-
-    def clear(self, input_names: Collection[str], needs_proof: bool) -> int:
-        """Returns how many sizes it cleared."""
-        shape, found = types.shape_of(self.values[0].type) or (), self.known.shape
-        if found is not None and len(shape) != len(found):
+    is_doubted = shape_readers_before is not None and readers > shape_readers_before
+    is_doubted = is_doubted or any(declared.is_refuted(*each[:2]) for each in shapes)
+    names, cleared = declared.input_dimensions(graph), 0
+    for shape, found, value, is_output, is_main in shapes:
+        if declared.has_wrong_rank(shape, found):
             # The checker wants a rank on the model's outputs, and a runtime overrules a wrong one.
-            for value in self.values:
-                (types.forget_sizes if self.is_output else types.forget_shape)(value.type)
-            return len(shape) * len(self.values)
+            (types.forget_sizes if is_output else types.forget_shape)(value.type)
+            cleared += len(shape)
+            continue
         # A loop that runs no iteration takes its sizes from what its body declares.
-        needs_proof &= not (self.is_output and self.is_in_subgraph)
-        axes = []
-        for axis, (claim, size) in enumerate(zip(shape, found or repeat(UNKNOWN), strict=False)):
-            # A name such as `total_length` may hold for sensible inputs only, so outputs keep it.
-            is_right = declared.verdict(claim, size, () if self.is_output else input_names)
-            if is_right is False or (is_right is None and needs_proof and isinstance(claim, int)):
-                axes.append(axis)
-        for value in self.values if axes else ():
-            for axis in axes:
-                types.set_size(types.dimensions(value.type)[axis], None)
-        return len(axes) * len(self.values)
+        needs_proof = is_doubted and (is_main or not is_output)
+        # A name such as `total_length` may hold for sensible inputs only, so outputs keep it.
+        axes = declared.wrong_axes(shape, found, frozenset() if is_output else names, needs_proof)
+        _clear(value, axes)
+        cleared += len(axes)
+    note = f"cleared {counted(cleared, 'declared size')} that inference does not bear out"
+    return Report(notes=[note] if cleared else [])
 
 
-def _groups(main: Facts, main_outputs: Collection[str]) -> list[_Group]:
-    groups: dict[Hashable, _Group] = {}
+def _declared_shapes(
+    main: Facts, main_outputs: Collection[str]
+) -> Iterator[tuple[types.Shape, Shape | None, ValueInfoProto, bool, bool]]:
+    """A declared shape, the true one, the value, if it is an output, and if in the main graph."""
     for facts in main.with_subgraphs():
-        graph, is_inner = facts.graph, facts is not main
-        outputs = [value for value in graph.output[:] if is_inner or value.name in main_outputs]
+        graph, is_main = facts.graph, facts.is_main
+        outputs = [value for value in graph.output[:] if not is_main or value.name in main_outputs]
         for is_output, values in ((False, graph.value_info[:]), (True, outputs)):
             for value in values:
-                if value.name not in facts.index.inputs and types.shape_of(value.type) is not None:
-                    kind = facts.known(value.name)._replace(values=None), is_output, is_inner
-                    key = value.type.SerializeToString(), kind
-                    groups.setdefault(key, _Group(*kind)).values.append(value)
-    return list(groups.values())
+                shape = types.shape_of(value.type)
+                if shape is not None and value.name not in facts.index.inputs:
+                    yield shape, facts.shape_of(value.name), value, is_output, is_main
 
 
-def _inner_declarations(graph: GraphProto, *, is_main: bool) -> list[ValueInfoProto]:
+def _clear(value: ValueInfoProto, axes: Iterable[int]) -> None:
+    for axis in axes:
+        types.set_size(types.dimensions(value.type)[axis], None)
+
+
+def _inner_declarations(graph: GraphProto, is_main: bool) -> list[ValueInfoProto]:
     return [*graph.value_info[:], *graph.output[:]] if is_main else declarations(graph)
+
+
+def corrected_type(facts: Facts, value: ValueInfoProto) -> TypeProto:
+    correct_values(facts, [copy := copy_of(value)])
+    return copy.type

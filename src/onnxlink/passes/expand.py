@@ -14,6 +14,7 @@ from onnxlink._report import Report
 from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id
 from onnxlink.graph.imports import Versions
+from onnxlink.infer.context import Context
 from onnxlink.opsets.bodies.schema import declines_references, is_typed
 from onnxlink.opsets.converter import Converter
 from onnxlink.passes.convert import run_converter
@@ -32,7 +33,7 @@ class Expansion:
 
 def expand(skeleton: Skeleton, expansion: Expansion) -> Report:
     """Operators that cannot be expanded stay, and are listed in the report's `left_undone`."""
-    converter = ExpandingConverter(skeleton, CallGraph(skeleton.proto), {}, expansion, ())
+    converter = ExpandingConverter(Context(skeleton), {}, expansion, ())
     report = run_converter(converter)
     report.expanded = converter.expanded
     report.left_undone = list(dict.fromkeys(converter.unexpanded))
@@ -44,16 +45,14 @@ class ExpandingConverter(Converter):
 
     def __init__(
         self,
-        skeleton: Skeleton,
-        calls: CallGraph,
+        context: Context,
         targets: Versions,
         expansion: Expansion,
         functions: Collection[FunctionId] | None = None,
     ) -> None:
         self._expansion = expansion
-        super().__init__(skeleton, calls, targets, functions)
-        inputs = skeleton.proto.graph.input
-        self._untyped_inputs = {value.name for value in inputs if not value.HasField("type")}
+        super().__init__(context, targets, functions)
+        self._untyped_inputs = {v.name for v in self.model.graph.input if not v.HasField("type")}
         self._nodes_made = 0
         self.expanded: Counter[str] = Counter()
         self.unexpanded: list[str] = []

@@ -9,20 +9,19 @@ from onnx import GraphProto, NodeProto, numpy_helper
 from onnxlink._errors import listing
 from onnxlink._report import Edit, Report
 from onnxlink._text import counted, readable_size
-from onnxlink.graph.calls import CallGraph, FunctionId, display_name
+from onnxlink.graph.calls import display_name, remove_uncalled
 from onnxlink.graph.constants import constant_tensor, is_constant, tensor_named
 from onnxlink.graph.imports import (
     FIRST_IR_WITH_CONSTANT_INITIALIZERS,
     FIRST_OPSET_WITH_INTEGER_CONSTANTS,
     feedable_inputs,
-    versions_of,
 )
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import default_graphs, describe_node, node_count, reads
 from onnxlink.infer import control
+from onnxlink.infer.context import Context
 from onnxlink.infer.known import INTEGERS
 from onnxlink.passes.ir_version import list_weights_as_inputs
-from onnxlink.passes.uncalled import remove_uncalled
 from onnxlink.rewrite.branches import Lifter
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.sweep import Sweep
@@ -36,7 +35,7 @@ def fold(skeleton: Skeleton, released: Collection[str] = ()) -> Report:
     model = skeleton.proto
     nodes, weight_bytes = node_count(model), skeleton.weight_bytes()
     was_read = set(filter(Index(model.graph).is_read, feedable_inputs(model)))
-    folder = _Folder(skeleton, CallGraph(model))
+    folder = _Folder(Context(skeleton))
     folder.run()
     Index(model.graph).remove_unread(released)
     uncalled = remove_uncalled(model, folder.context.calls.uncalled())
@@ -62,13 +61,13 @@ def fold(skeleton: Skeleton, released: Collection[str] = ()) -> Report:
 class _Folder(Sweep):
     may_clone = False
 
-    def __init__(self, skeleton: Skeleton, calls: CallGraph) -> None:
+    def __init__(self, context: Context) -> None:
+        calls = context.calls
         # Of the calls in a function that nothing calls, nothing is known.
         entered = calls.functions.keys() - calls.reachable(calls.uncalled())
         entered = {id_ for id_ in entered if not default_graphs(calls.functions[id_])}
-        super().__init__(skeleton, calls, versions_of(skeleton.proto), entered)
+        super().__init__(context, entered)
         self.lifted: list[str] = []
-        self._model = skeleton.proto
         self._lifters: list[Lifter] = []  # for the main graph, and for each body on the way here
 
     def rewrite_graph(self, graph: GraphProto, place: Place) -> bool:
@@ -81,9 +80,8 @@ class _Folder(Sweep):
 
     def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
         facts = place.facts
-        is_main = facts.graph is self._model.graph
         if control.branches(node) and (truth := facts.known(node.input[0]).truth) is not None:
-            if is_main:
+            if facts.is_main:
                 self.lifted.append(
                     f"the {'then' if truth else 'else'} branch of {describe_node(node)}"
                 )
@@ -92,24 +90,21 @@ class _Folder(Sweep):
             return self.rewritten_again(place.put(branch), place)
         if is_constant(node):
             tensor = constant_tensor(node)
-            if is_main and tensor is not None and node.output[0] not in facts.index.outputs:
+            if facts.is_main and tensor is not None and node.output[0] not in facts.index.outputs:
                 place.store(tensor_named(node.output[0], tensor))
                 return []
-        if self._may_fold(node, place, is_main) and _store_outputs(node, place):
+        if self._may_fold(node, place) and _store_outputs(node, place):
             return []
         return super().rewrite_node(node, place)
 
-    def rewrite_uncalled(self, id_: FunctionId) -> None:
-        """Its last call was folded, so it is about to go."""
-
-    def _may_fold(self, node: NodeProto, place: Place, is_main: bool) -> bool:
+    def _may_fold(self, node: NodeProto, place: Place) -> bool:
         facts = place.facts
-        if is_main and facts.index.outputs.isdisjoint(node.output):
+        if facts.is_main and facts.index.outputs.isdisjoint(node.output):
             return True
         # A loop's body runs only while its condition holds. That is not worth a constant.
         passes_input = node.op_type == "Identity" and facts.index.inputs.issuperset(node.input)
         has_constants = facts.versions.get("", 0) >= FIRST_OPSET_WITH_INTEGER_CONSTANTS
-        is_old = self._model.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS and not is_main
+        is_old = self.model.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS and not facts.is_main
         return has_constants and not (is_constant(node) or passes_input or is_old)
 
 

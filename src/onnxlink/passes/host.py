@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from onnx import GraphProto, ModelProto, NodeProto
 
 from onnxlink._errors import LinkError
-from onnxlink._report import Rename, Report
+from onnxlink._report import Report
 from onnxlink.graph import schemas
 from onnxlink.graph.binding import Body, name_nodes
 from onnxlink.graph.calls import CallGraph, FunctionId, function_id, rename_functions
@@ -22,14 +22,12 @@ from onnxlink.graph.edit import (
 )
 from onnxlink.graph.imports import (
     ANY_DEFAULT_OPSET,
-    FIRST_IR_WITH_CONSTANT_INITIALIZERS,
-    set_ir_version,
+    require_ir_version,
     set_versions,
     versions_of,
 )
 from onnxlink.graph.index import Index
 from onnxlink.graph.ir import lowest_version
-from onnxlink.graph.metadata import Metadata
 from onnxlink.graph.names import Labels, Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.types import forget_symbols
@@ -41,6 +39,7 @@ from onnxlink.infer.sizes import UNKNOWN
 from onnxlink.opsets.target import operator_versions
 from onnxlink.passes.convert import convert
 from onnxlink.passes.declarations import withdraw_downstream
+from onnxlink.passes.descriptions import Descriptions
 from onnxlink.passes.functions import follow_imports, gather_functions
 from onnxlink.passes.weights import lift_weights, settle_weights
 from onnxlink.rewrite.place import Place
@@ -69,6 +68,7 @@ class Host:
     def __init__(self, context: Context, report: Report) -> None:
         self._context, self._report = context, report
         self._skeleton, self._model = context.skeleton, context.skeleton.proto
+        self._descriptions = Descriptions(self._model, report)
         self.labels = Labels.of(*owners(self._model))
         self.weights = GraphProto()  # of the parts, once each; any graph may read them by name
         # The parts' functions so far, and a node for each name that they must not take.
@@ -86,9 +86,7 @@ class Host:
         """Bring a copy of a part to the host's opsets. It can then be placed many times."""
         if id(source) not in self._taken:
             part = source.copy()
-            set_ir_version(
-                part.proto, max(part.proto.ir_version, FIRST_IR_WITH_CONSTANT_INITIALIZERS)
-            )
+            require_ir_version(part.proto)
             self._share_opsets(name, part)
             # Types decide how a part is converted, and after that they no longer set it apart.
             if (key := (name, _without_types(part.proto))) not in self._by_content:
@@ -121,8 +119,8 @@ class Host:
     def _graft(self, name: str, part: Skeleton) -> Graft:
         self._skeleton.take_weights_of(part)
         self._take_functions(name, part)
-        self._take_descriptions(name, part)
-        set_ir_version(self._model, max(self._model.ir_version, lowest_version(part.proto)))
+        self._descriptions.add(name, part.proto)
+        require_ir_version(self._model, lowest_version(part.proto))
         lift_weights(part)
         graft = Graft(name, part.proto.graph, self.labels)
         self._context.weights.update(weights_of(graft.weights))
@@ -150,20 +148,6 @@ class Host:
             gather_functions({"": self._library, name: part}, merged, self._report)
             library.functions.extend(merged.proto.functions[len(library.functions) :])
             self._context.functions.update((function_id(each), each) for each in library.functions)
-
-    def _take_descriptions(self, name: str, part: Skeleton) -> None:
-        own = {configuration.name: configuration for configuration in self._model.configuration}
-        for configuration in part.proto.configuration:
-            if configuration.name not in own:
-                self._model.configuration.append(configuration)
-            elif configuration != own[configuration.name]:
-                raise LinkError(
-                    f"{name} and the model have different device configurations named "
-                    f"{configuration.name!r}. Export them with the same one."
-                )
-        entries = part.proto.metadata_props
-        moved = Metadata(self._model.metadata_props).add(entries, name) if entries else {}
-        self._report.renamed += [Rename("metadata key", f"{k} of {name}", moved[k]) for k in moved]
 
 
 class Graft:

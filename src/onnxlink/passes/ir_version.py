@@ -57,6 +57,11 @@ def settle_link(skeleton: Skeleton, sources: Sequence[Skeleton]) -> Report:
 
 def pin(skeleton: Skeleton, version: int) -> Report:
     """Set the IR version, or name the feature that it cannot hold."""
+    if not is_whole_number(version) or not OLDEST_IR <= version <= onnx.IR_VERSION:
+        raise LinkError(
+            f"Cannot write IR version {version!r}: choose a whole number from {OLDEST_IR} to "
+            f"{onnx.IR_VERSION}, the newest that the installed onnx knows."
+        )
     model, before = skeleton.proto, skeleton.proto.ir_version
     report = Report(notes=_change(before, version))
     if version < before:
@@ -71,16 +76,6 @@ def pin(skeleton: Skeleton, version: int) -> Report:
             list_weights_as_inputs(model.graph)
     set_ir_version(model, version)
     return report
-
-
-def requested_ir_version(version: int) -> int:
-    """The version that an `ir_version=` argument asks for."""
-    if not is_whole_number(version) or not OLDEST_IR <= version <= onnx.IR_VERSION:
-        raise LinkError(
-            f"Cannot write IR version {version!r}: choose a whole number from {OLDEST_IR} to "
-            f"{onnx.IR_VERSION}, the newest that the installed onnx knows."
-        )
-    return int(version)
 
 
 def _lower_towards(model: ModelProto, wanted: int) -> None:

@@ -13,9 +13,12 @@ from onnxlink._errors import listing
 from onnxlink._report import Report
 from onnxlink.fast import NameScan
 from onnxlink.graph import types
-from onnxlink.graph.calls import FunctionId, callee_id
+from onnxlink.graph.calls import callee_id
 from onnxlink.graph.edit import copy_of
-from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, set_ir_version, versions_of
+from onnxlink.graph.imports import (
+    require_ir_version,
+    versions_of,
+)
 from onnxlink.graph.walk import declarations, owners
 from onnxlink.infer.context import Context
 from onnxlink.infer.facts import Facts
@@ -46,9 +49,7 @@ def pin_sizes(skeleton: Skeleton, *, is_thorough: bool = True) -> Report:
     pinner.run()
     if not pinner.pinned:
         return Report()
-    set_ir_version(
-        skeleton.proto, max(skeleton.proto.ir_version, FIRST_IR_WITH_CONSTANT_INITIALIZERS)
-    )
+    require_ir_version(skeleton.proto)
     drop_stale_shapes(skeleton)  # they may have been inferred by onnx
     return Report(
         notes=[f"stated the sizes of {listing(pinner.pinned, 3)}, which onnx infers wrongly"]
@@ -59,10 +60,7 @@ class _Pinner(Sweep):
     changes_types = True
 
     def __init__(self, context: Context) -> None:
-        calls, skeleton = context.calls, context.skeleton
-        super().__init__(
-            skeleton, calls, versions_of(skeleton.proto), calls.reachable(calls.root_uses)
-        )
+        super().__init__(context, context.calls.called())
         self.pinned: dict[str, None] = {}
 
     def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
@@ -84,9 +82,6 @@ class _Pinner(Sweep):
             return None
         body.node.extend(rewrite.nodes())
         return place.put(body)
-
-    def rewrite_uncalled(self, id_: FunctionId) -> None:
-        """Every function that it enters is called."""
 
 
 def _is_pinned(name: str, facts: Facts) -> bool:

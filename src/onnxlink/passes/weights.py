@@ -6,12 +6,12 @@ from collections.abc import Collection
 
 from onnx import GraphProto, TensorProto
 
-from onnxlink.graph.constants import constant_tensor
-from onnxlink.graph.edit import copy_of, move_initializers
+from onnxlink.graph.constants import held_tensors, tensor_named
+from onnxlink.graph.edit import move_initializers
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
-from onnxlink.graph.walk import all_graphs, free_names, subgraphs
+from onnxlink.graph.walk import all_graphs, free_names, initializer_names, subgraphs
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import LARGE, nominal_size
 
@@ -28,18 +28,14 @@ def lift_weights(part: Skeleton) -> None:
     main = part.proto.graph
     names = Names.of_values(main)
     for graph in reversed(list(all_graphs(main))):
-        ports = {value.name for value in (*graph.input, *graph.output)}
-        held = {
-            node.output[0]: t for node in graph.node if (t := constant_tensor(node)) is not None
-        }
-        held |= {} if graph is main else {tensor.name: tensor for tensor in graph.initializer}
-        large = {n: t for n, t in held.items() if n not in ports and nominal_size(t) >= LARGE}
+        fixed = {value.name for value in (*graph.input, *graph.output)}
+        fixed.update(initializer_names(graph) if graph is main else ())
+        held = {n: t for n, t in held_tensors(graph).items() if isinstance(t, TensorProto)}
+        large = {n: t for n, t in held.items() if n not in fixed and nominal_size(t) >= LARGE}
         new = {name: names.fresh(name) for name in large}
-        lifted = [copy_of(tensor) for tensor in large.values()]
+        lifted = [tensor_named(new[name], tensor) for name, tensor in large.items()]
         Index(graph).remove_values(large)
         rename(graph, new)
-        for tensor, name in zip(lifted, new.values(), strict=True):
-            tensor.name = name
         main.initializer.extend(lifted)
 
 

@@ -55,13 +55,9 @@ class Rewrite:
         return default
 
     def pop(self, name: str, default: Any = None) -> Any:
-        for index, written in enumerate(self.node.attribute[:]):
-            if written.name == name:
-                attribute = self.facts.resolved(written)
-                value = default if attribute is None else value_of(attribute)
-                del self.node.attribute[index]
-                return value
-        return default
+        value = self.get(name, default)
+        self.drop(name)
+        return value
 
     def drop(self, *names: str) -> None:
         attributes = self.node.attribute
@@ -99,12 +95,9 @@ class Rewrite:
         self._set_inputs(inputs)
 
     def keep_inputs(self, count: int) -> None:
-        inputs = self.node.input
-        if len(inputs) > count:
+        if len(inputs := self.node.input[:]) > count:
             self.place.released.update(filter(None, inputs[count:]))
-            del inputs[count:]
-            while inputs and not inputs[-1]:
-                del inputs[-1]
+            self._set_inputs(inputs[:count])
 
     def uses_output(self, index: int) -> bool:
         return index < len(self.node.output) and self.facts.is_read(self.node.output[index])

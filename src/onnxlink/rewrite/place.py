@@ -10,7 +10,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from onnxlink.fast import NameScan
-from onnxlink.graph.constants import Array, as_constants, constant_tensor
+from onnxlink.graph.constants import Array, as_constants, as_key, constant_tensor
 from onnxlink.graph.edit import move_contents, move_initializers
 from onnxlink.graph.imports import ANY_DEFAULT_OPSET, FIRST_OPSET_WITH_INTEGER_CONSTANTS, Versions
 from onnxlink.graph.index import Index
@@ -62,8 +62,7 @@ class Place:
         self.put(GraphProto(initializer=[tensor]))
 
     def shared_constant(self, value: Array, name: Callable[[], str]) -> str:
-        key = value.dtype, value.shape, value.tobytes()
-        if key not in self.constant_names:
+        if (key := as_key(value)) not in self.constant_names:
             self.constant_names[key] = new = name()
             self.store(numpy_helper.from_array(value, new))
             self.released.add(new)  # the rewrite that wants it may yet be given up
@@ -80,8 +79,7 @@ class Place:
             nodes = [each for node in as_constants(held) for each in self._writable(node)]
             Index(graph).prepend(nodes)
         move_contents(self.gained, graph)
-        model = self.home.context.skeleton.proto
-        is_read_by_training = model.training_info and self.home.graph is model.graph
+        is_read_by_training = self.home.is_main and self.home.context.skeleton.proto.training_info
         if not self.released or is_read_by_training:
             return
         # The scan is much quicker than a map of readers, which only dead nodes call for.
@@ -98,12 +96,9 @@ class Place:
         """Before opset 9, a Constant holds only floating-point numbers."""
         (name,), tensor = constant.output, constant_tensor(constant)
         opset = self.targets.get("", ANY_DEFAULT_OPSET)
-        value = (
-            None
-            if tensor is None or opset >= FIRST_OPSET_WITH_INTEGER_CONSTANTS
-            else self.home.array_of(tensor)
-        )
-        if tensor is None or value is None or value.dtype.kind == "f":
+        if tensor is None or opset >= FIRST_OPSET_WITH_INTEGER_CONSTANTS:
+            return [constant]
+        if (value := self.home.array_of(tensor)) is None or value.dtype.kind == "f":
             return [constant]
         if value.dtype.kind not in "biu" or np.any(np.abs(value.astype(np.float64)) > 2**52):
             raise ConversionError(

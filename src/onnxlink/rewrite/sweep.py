@@ -16,7 +16,6 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 from onnxlink._errors import Inexact, LinkError
 from onnxlink.graph.binding import body_graph, set_body
 from onnxlink.graph.calls import (
-    CallGraph,
     FunctionId,
     callee_id,
     display_name,
@@ -36,44 +35,41 @@ from onnxlink.graph.names import Labels, Names
 from onnxlink.graph.walk import default_graphs, root_graphs, subgraphs
 from onnxlink.infer.calls import CallSite, Variants
 from onnxlink.infer.context import Context
-from onnxlink.infer.facts import Facts, NoSurroundings, Surroundings
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.surroundings import Surroundings
 from onnxlink.rewrite.place import Place
-from onnxlink.storage.skeleton import Skeleton
 
 
 class Sweep:
     may_clone = True  # otherwise a function stays as it is if its calls need different bodies
+    visits_uncalled = False  # functions that nothing calls, with no facts about their inputs
     changes_types = False  # then later nodes are inferred from what was written
 
     def __init__(
-        self,
-        skeleton: Skeleton,
-        calls: CallGraph,
-        targets: Versions,
-        entered: Collection[FunctionId],
+        self, context: Context, entered: Collection[FunctionId], targets: Versions | None = None
     ) -> None:
-        """Functions that are not in `entered` stay as they are."""
-        self.context = Context(skeleton, calls)
-        self.targets = targets
+        """Functions that are not in `entered` stay as they are. `targets` are the new opsets."""
+        self.context, self.model, calls = context, context.skeleton.proto, context.calls
+        self.targets = targets or versions_of(self.model)
         self.cloned_from: dict[FunctionId, FunctionId] = {}
-        self.given_up: dict[FunctionId, str] = {}  # functions that nothing calls, and why
         self.differing: list[FunctionId] = []  # functions that would have needed clones
+        self.function_names = Names(name for _, name, _ in [*calls.functions, *calls.operators()])
+        self.given_up: dict[FunctionId, str] = {}  # functions that nothing calls, and why
         self._entered = entered
         self._variants: Variants[str] = Variants()
         self._results: dict[FunctionId, dict[bytes, FunctionProto]] = {}
-        self.function_names = Names(name for _, name, _ in [*calls.functions, *calls.operators()])
 
     def run(self) -> None:
-        model, calls = self.context.skeleton.proto, self.context.calls
+        model, calls = self.model, self.context.calls
         main = Facts.of_model(self.context)
         labels = cache(lambda: Labels.of(*root_graphs(model)))
         for graph in root_graphs(model)[1:]:
             facts = Facts(graph, main.versions, self.context, main)
             self.rewrite_graph(graph, Place(facts, facts, self.targets, labels))
         self.rewrite_graph(model.graph, Place(main, main, self.targets, labels))
-        for id_ in reversed(calls.callees_first):
+        for id_ in reversed(calls.callees_first) if self.visits_uncalled else ():
             if id_ in self._entered and id_ not in self._results:
-                self.rewrite_uncalled(id_)
+                self._rewrite_uncalled(id_)
         if self._entered:
             self._adopt_functions(model)
 
@@ -165,9 +161,9 @@ class Sweep:
             known[content] = result
         return known[content].name
 
-    def rewrite_uncalled(self, id_: FunctionId) -> None:
+    def _rewrite_uncalled(self, id_: FunctionId) -> None:
         try:
-            self._add_variant(self.context.calls.functions[id_], NoSurroundings())
+            self._add_variant(self.context.calls.functions[id_], Surroundings())
         except (LinkError, Inexact) as error:
             self.given_up[id_] = str(error)
 

@@ -27,6 +27,10 @@ def is_float(dtype: Any) -> bool:
     return dtype.kind in "fc" or "float" in dtype.name
 
 
+def is_floats(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and is_float(value.dtype)
+
+
 def dtype_of(element_type: int) -> Any:
     name = types.element_name(element_type)
     if element_type not in helper.get_all_tensor_dtypes():

@@ -10,13 +10,13 @@ from onnx import TensorProto, TypeProto
 
 from onnxlink._errors import listing
 from onnxlink._text import counted, readable_size
+from onnxlink.analysis.equal_tensors import Digests
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id, display_name
 from onnxlink.graph.imports import feedable_inputs, versions_of
 from onnxlink.graph.walk import by_name, initializer_names, model_nodes, tensors
 from onnxlink.origins.artifact import Artifact
 from onnxlink.storage.weights import nominal_size
-from onnxlink.verifying.digests import Digests
 
 _MOST_OPERATORS = 6
 
@@ -60,7 +60,7 @@ class Interfaces:
                     self.renamed[name] = pairs[name] = twin
                     self.differences.append(f"the {kind} {name!r} is {twin!r} in B")
         for name, twin in pairs.items():
-            # The shape of an output is only a claim, and the runs show the real one.
+            # The shape of an output is only a declaration, and the runs show the real one.
             is_alike = kind == "output" or _plain_shape(own[name]) == _plain_shape(other[twin])
             if types.kind_conflict(own[name], other[twin]) or not is_alike:
                 first, second = types.describe(own[name]), types.describe(other[twin])
@@ -88,7 +88,7 @@ def opset_changes(a: Artifact, b: Artifact) -> Iterator[str]:
     if first.ir_version != second.ir_version:
         changes.insert(0, f"IR version {first.ir_version} -> {second.ir_version}")
     if changes:
-        yield _some(changes)
+        yield listing(changes, _MOST_OPERATORS, str)
 
 
 def operator_changes(a: Artifact, b: Artifact) -> Iterator[str]:
@@ -97,7 +97,8 @@ def operator_changes(a: Artifact, b: Artifact) -> Iterator[str]:
     changed.sort(key=lambda id_: -abs(own[id_] - other[id_]))
     if changed:
         yield f"{own.total():,} -> {counted(other.total(), 'node')}"
-        yield _some([f"{display_name(id_)} {own[id_]:,} -> {other[id_]:,}" for id_ in changed])
+        counts = [f"{display_name(id_)} {own[id_]:,} -> {other[id_]:,}" for id_ in changed]
+        yield listing(counts, _MOST_OPERATORS, str)
 
 
 def weight_changes(a: Artifact, b: Artifact) -> Iterator[str]:
@@ -123,15 +124,10 @@ def _weights(model: Artifact) -> dict[bytes, TensorProto]:
     """By their digests, the largest first."""
     digests = Digests(model.skeleton)
     ordered = sorted(tensors(model.skeleton.proto), key=nominal_size, reverse=True)
-    return {digests.of_tensor(tensor): tensor for tensor in ordered}
+    return {digests.of(tensor): tensor for tensor in ordered}
 
 
 def _bytes_by_type(model: Artifact) -> str:
     sizes = model.skeleton.bytes_by_type()
     large = [item for item in sizes.most_common(3) if item[1] * 100 > sizes.total()]
     return ", ".join(f"{name} {readable_size(size)}" for name, size in large) or "none"
-
-
-def _some(changes: list[str]) -> str:
-    more = len(changes) - _MOST_OPERATORS
-    return ", ".join(changes[:_MOST_OPERATORS]) + (f" and {more} more" if more > 0 else "")

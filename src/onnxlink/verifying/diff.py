@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
 from onnxlink._text import printable
+from onnxlink.analysis.equal_tensors import Digests
+from onnxlink.analysis.numbering import Numbering
 from onnxlink.graph.walk import by_name, subgraphs
 from onnxlink.origins.artifact import Artifact
 from onnxlink.verifying import changes
 from onnxlink.verifying.comparison import Comparison
-from onnxlink.verifying.diff_origin import Compared
-from onnxlink.verifying.digests import Digests
+from onnxlink.verifying.diff_origin import Compared, narrowed_source
 from onnxlink.verifying.findings import Findings, Mismatch
 from onnxlink.verifying.flat import flat
 from onnxlink.verifying.locating import Location
@@ -65,7 +66,7 @@ def compare_models(a: Artifact, b: Artifact, request: Request) -> tuple[Diff, li
     """The outcome, and warnings about it."""
     interfaces = changes.Interfaces.of(a, b)
     models = ModelPair(a, b, interfaces.renamed)
-    origin = Compared.of(models)
+    origin = Compared(models, narrowed_source(models))
     request = request.fitted_to(origin.narrowed)
     with closing(Runtime(request.libraries)) as runtime:
         findings = _compare(models, origin, runtime, request)
@@ -149,19 +150,15 @@ def _unreached_differences(models: ModelPair, findings: Findings) -> Iterator[st
     forks = [fork for fork in findings.coverage.forks.values() if not fork.is_linked]
     if not any(fork.gap for fork in forks):
         return
-    both = []
-    for model in (models.a, models.b):
-        digests = Digests(flat(model))
-        weights = digests.of_constants(flat(model).proto.graph)
-        both.append(
-            [
-                {
-                    branch: digests.of_graph(graph, weights)
-                    for branch, graph in zip(c.branches or [""], subgraphs(c.node), strict=True)
-                }
-                for c in controls_of(model)
-            ]
-        )
+    numbering = Numbering(Digests(models.a.skeleton, models.b.skeleton).of)
+
+    def numbered(model: Artifact) -> Iterator[dict[str, Hashable]]:
+        outer = numbering.of_constants(flat(model).proto.graph)
+        for control in controls_of(model):
+            graphs = zip(control.branches or [""], subgraphs(control.node), strict=True)
+            yield {branch: numbering.of_graph(inner, outer) for branch, inner in graphs}
+
+    both = [list(numbered(model)) for model in (models.a, models.b)]
     if len(both[0]) == len(both[1]) == len(forks):
         for fork, own, other in zip(forks, *both, strict=True):
             if fork.gap and any(own[part] != other.get(part) for part in fork.missed or [""]):

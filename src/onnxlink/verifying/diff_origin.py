@@ -9,8 +9,8 @@ from onnxlink.graph import types
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.walk import by_name
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
+from onnxlink.origins.single import variant
 from onnxlink.verifying.arrays import element_type_of
-from onnxlink.verifying.flat import variant
 from onnxlink.verifying.inputs import required_inputs
 from onnxlink.verifying.model_pair import ModelPair
 
@@ -21,14 +21,6 @@ class Compared(Origin):
 
     models: ModelPair
     narrowed: Artifact  # `a`, with inputs that suit both
-
-    @classmethod
-    def of(cls, models: ModelPair) -> Compared:
-        return cls(models, _narrowed(models))
-
-    @property
-    def sources(self) -> Mapping[str | None, Artifact]:
-        return {None: self.models.a}
 
     def drawn_for(self, result: Artifact) -> Artifact:
         return self.narrowed
@@ -46,7 +38,7 @@ class Compared(Origin):
         return {name: value for name, value in renamed.items() if name in names}
 
 
-def _narrowed(models: ModelPair) -> Artifact:
+def narrowed_source(models: ModelPair) -> Artifact:
     """`a` as far as inputs are made up for it: with b's fixed sizes and b's further inputs."""
     skeleton = models.a.skeleton.copy()
     graph, others = skeleton.proto.graph, by_name(models.b.graph.input)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxlink.origins.artifact import Values
-from onnxlink.verifying.arrays import is_float
+from onnxlink.verifying.arrays import is_float, is_floats
 from onnxlink.verifying.distance import Tolerance
 
 
@@ -45,8 +45,7 @@ class Evidence:
 
 
 def has_nan(value: Any) -> bool:
-    is_floats = isinstance(value, np.ndarray) and is_float(value.dtype)
-    return is_floats and bool(np.isnan(value).any())
+    return is_floats(value) and bool(np.isnan(value).any())
 
 
 def _blank(value: Any) -> str | None:

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 from onnxlink._errors import LinkError
 from onnxlink.graph.calls import MOST_INLINED_NODES, function_id
 from onnxlink.graph.index import Index
+from onnxlink.graph.walk import reachable
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.single import Transformed
 from onnxlink.passes.inline import Inlining, inline
 from onnxlink.storage.skeleton import Skeleton
 
@@ -31,17 +31,7 @@ def flat(model: Artifact) -> Skeleton:
     return _flat[model]
 
 
-def variant(model: Artifact, skeleton: Skeleton) -> Artifact:
-    """A changed copy of `model`, in the form that a runtime takes."""
-    return Artifact(skeleton, Transformed(model), model.name)
-
-
 def given_sources(model: Artifact) -> list[Artifact]:
     """The models at the bottom of the history of `model`."""
-    seen, pending = {model: None}, [model]
-    while pending:
-        for source in pending.pop().origin.sources.values():
-            if source not in seen:
-                seen[source] = None
-                pending.append(source)
-    return [each for each in seen if not each.origin.sources]
+    history = reachable([model], lambda each: each.origin.sources.values())
+    return [each for each in history if not each.origin.sources]

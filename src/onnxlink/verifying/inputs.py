@@ -11,15 +11,22 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto
 
+from onnxlink._errors import listing
 from onnxlink._text import readable_size
 from onnxlink.graph import types
-from onnxlink.origins.artifact import CannotRun, Values
+from onnxlink.infer import formulas
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.known import fixed
+from onnxlink.infer.sizes import Size, Symbol
+from onnxlink.origins.artifact import Artifact, CannotRun, Values
 from onnxlink.verifying.arrays import dtype_of, is_float
+from onnxlink.verifying.flat import flat
 from onnxlink.verifying.free_dimensions import SizePicker, Sizing
 from onnxlink.verifying.roles import Role
 
 MOST_CAUTION = 3
 _MOST_ELEMENTS = 2**26  # of all the made-up inputs together
+_MOST_INNER_ELEMENTS = 2**28  # of one value that the model computes
 _MOST_STRINGS = 2**16
 _MOST_SETTINGS = 8  # elements of an input that holds settings and not data
 RATE = re.compile(r"(^|[._/])(sr|sampl(e|ing)_?rate)$", re.IGNORECASE)
@@ -249,3 +256,21 @@ class Generator:
         texts = [" ".join(random.choice(_WORDS, random.integers(1, 9))) for _ in range(count)]
         marks = [mark for mark in role.landmarks if isinstance(mark, str)]
         return random.choice(np.array(texts + marks * count, object), count, replace=False)
+
+
+def require_affordable(model: Artifact, dims: Mapping[str, int]) -> None:
+    """Small inputs can make huge inner values, as in attention."""
+
+    def asked(symbol: Symbol) -> Size:
+        size = formulas.substituted(str(symbol.label), dims)
+        return size if isinstance(size, int) else 1
+
+    for facts in Facts.of_model(flat(model)).with_subgraphs() if dims else ():
+        for name in facts.index.producers:
+            known = facts.known(name)
+            count = math.prod(fixed(known.with_symbols(asked).shape) or ())
+            if count > _MOST_INNER_ELEMENTS and fixed(known.shape) is None:
+                raise CannotDraw(
+                    f"the size of {listing(dims)} is too large: the value {name!r} would have "
+                    f"about 10^{math.log10(count):.0f} elements"
+                )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnxlink.origins.artifact import CannotRun, Values
-from onnxlink.verifying.arrays import is_float
+from onnxlink.verifying.arrays import is_floats
 from onnxlink.verifying.distance import Difference, Tolerance, unlike
 from onnxlink.verifying.traits import Trait, precision_of
 from onnxlink.verifying.trials import Trial
@@ -60,7 +60,7 @@ class Judge:
             self._trial, self._reruns = trial, {}
         if nudge not in self._reruns:
             self._reruns[nudge] = []
-            has_floats = any(map(_is_floats, trial.drawn.values()))
+            has_floats = any(map(is_floats, trial.drawn.values()))
             for seed in range(_NUDGES * has_floats if nudge else 1):
                 random = np.random.default_rng(seed)
                 drawn = {n: _nudged(value, nudge, random) for n, value in trial.drawn.items()}
@@ -72,19 +72,15 @@ class Judge:
 
 def _may_overflow(trial: Trial, difference: Difference) -> bool:
     """onnxruntime computes runs of 16-bit nodes in 32 bits, so a cut moves what overflows."""
-    style, floats = trial.style, filter(_is_floats, trial.replay.values.values())
-    is_large = (style.scale > 1 or style.offset) and any(map(_is_floats, trial.drawn.values()))
+    style, floats = trial.style, filter(is_floats, trial.replay.values.values())
+    is_large = (style.scale > 1 or style.offset) and any(map(is_floats, trial.drawn.values()))
     has_overflowed = difference.largest == np.inf or not all(np.isfinite(v).all() for v in floats)
     return bool(is_large) and (style.is_hard or has_overflowed)
 
 
-def _is_floats(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and is_float(value.dtype)
-
-
 def _nudged(value: Any, nudge: float, random: np.random.Generator) -> Any:
     """An array of whole numbers is a mask, or holds indices, and stays as it is."""
-    if not nudge or not _is_floats(value):
+    if not nudge or not is_floats(value):
         return value
     wide = value.astype(np.complex128 if value.dtype.kind == "c" else np.float64)
     if (np.round(wide) == wide).all():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,9 +10,11 @@ from dataclasses import dataclass, replace
 from onnx import NodeProto
 
 from onnxlink.graph.walk import describe_node
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.known import fixed
+from onnxlink.infer.sizes import UNKNOWN, Size, Symbol
 from onnxlink.origins.artifact import Artifact, CannotRun, Values
 from onnxlink.verifying.distance import SINGLE, Difference, Precision, Tolerance, are_identical
-from onnxlink.verifying.measuring import measured
 from onnxlink.verifying.pairing import Pairing
 from onnxlink.verifying.runtime import Runtime
 
@@ -55,8 +58,7 @@ class Locator:
         made = (n for at in self._pairing.order if at in live for n in index.nodes[at].output)
         values = [n for n in made if n in pairs and n in self._precisions]
         values = [name for name in values if index.is_read(name) or name in outputs]
-        sizes = measured(self._pairing.a, values, self._feeds[0], self._runtime)
-        self._sizes = dict.fromkeys(values, _UNKNOWN_SIZE) | sizes
+        self._sizes = _element_counts(self._pairing.a, values, self._feeds[0])
         first, cleared = None, set[int]()
         with suppress(CannotRun):
             while True:
@@ -120,3 +122,17 @@ def _sharper(usual: Precision) -> Precision:
     if usual.step > SINGLE.step:  # a narrow type has no digits to spare
         return usual
     return replace(usual, rtol=usual.rtol * _SHARPER, of_scale=usual.of_scale * _SHARPER)
+
+
+def _element_counts(model: Artifact, names: Sequence[str], feeds: Values) -> dict[str, int]:
+    """A value whose size is not known counts as the largest that is."""
+    facts = Facts.of_model(model.skeleton)
+
+    def fed(symbol: Symbol) -> Size:
+        name, axis = symbol.axis or ("", 0)
+        shape: tuple[int, ...] = getattr(feeds.get(name), "shape", ())
+        return shape[axis] if axis < len(shape) else UNKNOWN
+
+    shapes = {name: fixed(facts.known(name).with_symbols(fed).shape) for name in names}
+    counts = {name: math.prod(shape) for name, shape in shapes.items() if shape is not None}
+    return dict.fromkeys(names, max([_UNKNOWN_SIZE, *counts.values()])) | counts

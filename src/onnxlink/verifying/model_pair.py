@@ -14,9 +14,10 @@ from onnxlink.graph.index import Index
 from onnxlink.graph.walk import by_name
 from onnxlink.infer.facts import Facts
 from onnxlink.origins.artifact import Artifact, CannotRun, Values
+from onnxlink.origins.single import variant
 from onnxlink.rewrite.branches import Lifter
 from onnxlink.verifying.distance import Precision, Tolerance
-from onnxlink.verifying.flat import flat, variant
+from onnxlink.verifying.flat import flat
 from onnxlink.verifying.locating import Location, Locator
 from onnxlink.verifying.pairing import Pairing
 from onnxlink.verifying.runtime import Runtime
@@ -83,7 +84,7 @@ class ModelPair:
         return next((own for own, other in self.pairing.pairs.items() if other in made), None)
 
     def opened(self, location: Location, trial: Trial, runtime: Runtime) -> ModelPair | None:
-        """The models with the inside of a call, or of the branch taken, in their main graphs."""
+        """Both models, with the call inlined or the If replaced by the branch that was taken."""
         a, b, node = self.a, self.b, location.node
         if callee_id(node) in map(function_id, a.skeleton.proto.functions):
             return ModelPair(variant(a, flat(a)), variant(b, flat(b)), self.renamed)

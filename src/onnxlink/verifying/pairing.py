@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 from onnx import NodeProto
 
+from onnxlink.analysis.equal_tensors import Digests
+from onnxlink.analysis.numbering import Numbering
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.constants import constant_tensor
 from onnxlink.graph.index import Index
 from onnxlink.origins.artifact import Artifact
-from onnxlink.verifying.digests import Digests, digest_of
 
 # Two exports number their values alike, and mean other things by the numbers.
 _LEAST_AGREEMENT = 0.9
@@ -30,9 +31,10 @@ class Pairing:
         self._pair_by_name()
         if self.pairs.keys() >= self.first.producers.keys():
             return
-        inputs = {name: digest_of([name]) for name in self.first.inputs if name in ends}
-        self._own = Digests(a.skeleton).of_values(a.graph, inputs)
-        self._other = Digests(b.skeleton).of_values(b.graph, {ends[n]: inputs[n] for n in inputs})
+        inputs = self.first.inputs.intersection(ends)
+        numbering = Numbering(Digests(a.skeleton, b.skeleton).of)
+        self._own = numbering.of_values(a.graph, {name: name for name in inputs}, {})
+        self._other = numbering.of_values(b.graph, {ends[name]: name for name in inputs}, {})
         alike = {self._other[name]: name for name in self.second.producers}
         for name in self.first.producers:
             if name not in self.pairs and self._own[name] in alike:
@@ -60,18 +62,15 @@ class Pairing:
 
     def _pair_forward(self) -> None:
         """Pair the nodes that do the same to paired values, where there is no choice."""
-        candidates: dict[bytes, list[NodeProto]] = defaultdict(list)
+        candidates: dict[Hashable, list[NodeProto]] = defaultdict(list)
         for node in self.second.nodes:
             read = [name for name in node.input if _is_activation(name, self.second)]
-            key = callee_id(node), [self._other.get(name) for name in read]
-            candidates[digest_of(key)].append(node)
+            candidates[callee_id(node), *map(self._other.get, read)].append(node)
         for node in (self.first.nodes[position] for position in self.order):
             read = [name for name in node.input if _is_activation(name, self.first)]
             if read and all(name in self.pairs for name in read):
-                key = callee_id(node), [self._digest_in_b(name) for name in read]
-                if len(found := candidates.get(digest_of(key), [])) == 1 and not self._has_rival(
-                    node, read
-                ):
+                found = candidates.get((callee_id(node), *map(self._number_in_b, read)), [])
+                if len(found) == 1 and not self._has_rival(node, read):
                     self._pair_outputs(node, found[0])
 
     def _has_rival(self, node: NodeProto, read: list[str]) -> bool:
@@ -88,9 +87,9 @@ class Pairing:
                 continue
             self._pair_outputs(node, other)
             # Operands may have changed places, so those that are paired already drop out.
-            taken = {self._digest_in_b(name) for name in node.input}
+            taken = {self._number_in_b(name) for name in node.input}
             offered = {self._other.get(name) for name in other.input}
-            own = [name for name in node.input if self._digest_in_b(name) not in offered]
+            own = [name for name in node.input if self._number_in_b(name) not in offered]
             rest = [name for name in other.input if self._other.get(name) not in taken]
             for name, twin in zip(own, rest, strict=True) if len(own) == len(rest) else ():
                 is_like = _is_activation(name, self.first) == _is_activation(twin, self.second)
@@ -98,7 +97,7 @@ class Pairing:
                 if name in self.first.producers and is_value and is_like:
                     self.pairs.setdefault(name, twin)
 
-    def _digest_in_b(self, name: str) -> bytes | None:
+    def _number_in_b(self, name: str) -> Hashable:
         return self._other.get(self.pairs[name]) if name in self.pairs else self._own.get(name)
 
     def _pair_outputs(self, node: NodeProto, other: NodeProto) -> None:

@@ -18,7 +18,6 @@ from onnxlink.origins.single import Given
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.verifying import arrays
 from onnxlink.verifying.coverage import Coverage, Fork
-from onnxlink.verifying.distance import Tolerance
 from onnxlink.verifying.free_dimensions import Sizing
 from onnxlink.verifying.inputs import Generator, Style
 from onnxlink.verifying.runtime import Runtime
@@ -41,11 +40,8 @@ class Replay:
 
 
 class Replayer(Runner):
-    def __init__(
-        self, result: Artifact, origin: Origin, runtime: Runtime, tolerance: Tolerance
-    ) -> None:
-        self._result, self._origin = result, origin
-        self._runtime, self._tolerance = runtime, tolerance
+    def __init__(self, result: Artifact, origin: Origin, runtime: Runtime) -> None:
+        self._result, self._origin, self._runtime = result, origin, runtime
         self._current, self._optimized = Replay(), False
         self._traces: Counter[Artifact] | None = None
         self._tracers: dict[Artifact, Tracer | None] = {}
@@ -79,9 +75,6 @@ class Replayer(Runner):
     def complete(self, graph: GraphProto, given: Values) -> Values:
         style = Style(omits_empty=True, caution=2)
         return Generator(style, Sizing(), {}, {}).complete(graph, given)
-
-    def differ(self, got: Any, wanted: Any) -> bool:
-        return bool(self._tolerance.compare(got, wanted).problem)
 
     def cast(self, value: Any, element_type: int) -> Any:
         key = arrays.element_type_of(np.asarray(value)), element_type

@@ -10,7 +10,7 @@ from typing import Any
 from onnx import NodeProto, TypeProto, helper
 
 from onnxlink.graph import types
-from onnxlink.graph.walk import reads, subgraphs
+from onnxlink.graph.walk import reachable, reads, subgraphs
 from onnxlink.infer import formulas
 from onnxlink.infer.declared import is_from_inputs
 from onnxlink.infer.facts import Facts
@@ -81,8 +81,9 @@ def usage_of(model: Artifact, others: Iterable[Artifact] = ()) -> Usage:
     usage = Usage(paths=[path for each in (model, *others) for path in study(each).paths])
     for name in (value.name for value in model.graph.input):
         role = usage.roles[name]
-        for source, own in _given_readers(model, name):
-            role.add(study(source).roles[own])
+        for source, own in reachable([(model, name)], lambda at: at[0].origin.readers(at[1])[::-1]):
+            if not source.origin.sources:
+                role.add(study(source).roles[own])
         # A table that the result cut short must not keep us from reading the whole.
         tables = [size for size in role.tables if isinstance(size, int)]
         role.tables = list(tables)
@@ -90,17 +91,6 @@ def usage_of(model: Artifact, others: Iterable[Artifact] = ()) -> Usage:
             role.add(study(each).roles[name])
         role.tables = list(tables) or role.tables
     return usage
-
-
-def _given_readers(model: Artifact, name: str) -> list[tuple[Artifact, str]]:
-    seen, pending = {(model, name): None}, [(model, name)]
-    while pending:
-        reader, own = pending.pop()
-        for further in reader.origin.readers(own):
-            if further not in seen:
-                seen[further] = None
-                pending.append(further)
-    return [(reader, own) for reader, own in seen if not reader.origin.sources]
 
 
 @dataclass(frozen=True)
@@ -136,9 +126,8 @@ class _Study:
             self.usage.roles[name].sizes.setdefault(axis, other)
         elif isinstance(free.label, str) and formulas.by_name(other) is not UNKNOWN:
             formula = formulas.describe(other)
-            if free.label not in formulas.terms(formula) and formulas.terms(free.label) == [
-                free.label
-            ]:
+            is_plain = formulas.terms(free.label) == [free.label]
+            if is_plain and free.label not in formulas.terms(formula):
                 self.usage.roles[name].formulas.setdefault(free.label, formula)
 
     def _visit(self, facts: Facts, flows: MutableMapping[str, _Flow], path: Setting) -> None:

@@ -206,8 +206,6 @@ class Runtime:
         if not optimized:
             levels = self._onnxruntime.GraphOptimizationLevel
             options.graph_optimization_level = levels.ORT_DISABLE_ALL
-            # This order runs a Size node at once, so that measuring a value does not keep it.
-            options.execution_order = self._onnxruntime.ExecutionOrder.PRIORITY_BASED
         for library in itertools.chain(self._libraries, more):
             try:
                 options.register_custom_ops_library(str(library.absolute()))

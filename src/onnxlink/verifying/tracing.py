@@ -14,8 +14,9 @@ from onnxlink.graph.names import Names
 from onnxlink.graph.walk import describe_node, subgraphs
 from onnxlink.infer.facts import Facts
 from onnxlink.origins.artifact import Artifact
+from onnxlink.origins.single import variant
 from onnxlink.verifying.coverage import Fork
-from onnxlink.verifying.flat import flat, variant
+from onnxlink.verifying.flat import flat
 
 _MOST_SITES = 500
 

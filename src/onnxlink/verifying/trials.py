@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import pickle
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from onnxlink.graph.imports import feedable_inputs
@@ -23,8 +23,8 @@ from onnxlink.verifying.inputs import (
     CannotDraw,
     Generator,
     Style,
+    require_affordable,
 )
-from onnxlink.verifying.measuring import require_affordable
 from onnxlink.verifying.replayer import Replay, Replayer
 from onnxlink.verifying.request import Request
 from onnxlink.verifying.roles import usage_of
@@ -52,8 +52,8 @@ class Trials:
         self, result: Artifact, origin: Origin, runtime: Runtime, request: Request
     ) -> None:
         self._result, self._model = result, origin.drawn_for(result)
-        self._runtime, self._request = runtime, request
-        self.replayer = Replayer(result, origin, runtime, request.tolerance)
+        self._request = request
+        self.replayer = Replayer(result, origin, runtime)
         self._usage = usage_of(self._model, [result])
         self._inputs, self._outputs = Evidence(), Evidence()
         self._outcomes: dict[bytes, bool] = {}  # by the digest of a draw: whether the sources ran
@@ -71,7 +71,7 @@ class Trials:
         cases = cases_for(self._model, self._usage.paths, self._request.inputs)
         self._flags = {name for case in cases if case.is_required for name in case.values}
         try:
-            require_affordable(self._model, self._request.dims, self._plain_draw, self._runtime)
+            require_affordable(self._model, self._request.dims)
             for number, case in enumerate(cases):
                 self._draw_case(number, case)
             for seed, style in enumerate(FURTHER_STYLES, len(STYLES)):
@@ -153,10 +153,6 @@ class Trials:
             omits = omits_empty or (style.omits_empty and not caution)
             for sizing in dict.fromkeys([sized, usual]):
                 yield sizing, replace(style, caution=caution, omits_empty=omits), usual
-
-    def _plain_draw(self, dims: Mapping[str, int]) -> Values:
-        generator = Generator(STYLES[0], SIZINGS[0], dims, self._usage.roles)
-        return generator.complete(self._model.graph, self._request.inputs)
 
     def _made_up(self, case: Case, style: Style, sizing: Sizing, seed: int) -> Values:
         graph, request = self._model.graph, self._request

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from onnxlink._errors import LinkError, VerificationError
 from onnxlink._text import printable
-from onnxlink.origins.artifact import Artifact, CannotRun, Values
+from onnxlink.origins.artifact import Artifact, Values
 from onnxlink.origins.single import Transformed
 from onnxlink.verifying.comparison import Comparison
 from onnxlink.verifying.findings import Findings, Mismatch
@@ -89,7 +89,7 @@ def _compare(
             raise VerificationError(
                 f"Verification failed: the sources run, but {mismatch.refusal}."
             )
-        place = _place(model, mismatch, comparison, models, runtime, request)
+        place = _place(model, mismatch, models, runtime, request)
         raise VerificationError(
             f"Verification failed, first in {place}. In {label}, {_problems(mismatch)}."
         )
@@ -150,7 +150,6 @@ def _traits(model: Artifact) -> Callable[[str], Trait]:
 def _place(
     model: Artifact,
     mismatch: Mismatch,
-    comparison: Comparison,
     models: ModelPair | None,
     runtime: Runtime,
     request: Request,
@@ -164,10 +163,7 @@ def _place(
             return f"{model.name!r}, at {location}"
     if wire := next((name for name in replay.places if name in mismatch.problems), None):
         return replay.places[wire]
-    with suppress(CannotRun):
-        output = next(iter(mismatch.problems))
-        return model.origin.culprit(model, comparison.replayer, replay.feeds, output)
-    return repr(model.name)
+    return model.origin.culprit(model, replay.feeds, next(iter(mismatch.problems)))
 
 
 def _problems(mismatch: Mismatch) -> str:

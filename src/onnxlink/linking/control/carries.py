@@ -10,12 +10,11 @@ from onnx import GraphProto, TypeProto
 from onnxlink._errors import LinkError, about
 from onnxlink._report import Report
 from onnxlink.graph import types
-from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import by_name
 from onnxlink.infer.facts import Facts
 from onnxlink.linking.control.own_nodes import Axis, KnownSize, axes_by_symbol
 from onnxlink.linking.parts import WiredPart
-from onnxlink.passes.declarations import correct_values, forget_declared_numbers
+from onnxlink.passes.declarations import correct_values, corrected_type, forget_declared_numbers
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -66,10 +65,9 @@ def empty_starts(
     known = axes_by_symbol(value for name, value in inputs.items() if name not in provided)
     facts, starts = Facts.of_model(step), {}
     for name in names:
-        output = copy_of(outputs[carried[name]])
-        correct_values(facts, [output])
+        after = corrected_type(facts, outputs[carried[name]])
         with about(f"{name!r} ({types.describe(inputs[name].type)}) cannot start empty"):
-            starts[name] = _empty_start(inputs[name].type, output.type, known)
+            starts[name] = _empty_start(inputs[name].type, after, known)
     return starts
 
 

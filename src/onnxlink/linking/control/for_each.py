@@ -63,7 +63,6 @@ def link_for_each(
     passed = [v if has_one_row[v.name] else _sequence_of(v, v.name) for v in part.graph.output]
     oldest = subgraphs.opset_for_control_flow(passed)
     assembly = Assembly([part], report, pinned=pinned, at_least=oldest)
-    assembly.require_default_domain(oldest)
     _ForEach(part, over, has_one_row, assembly, report).build()
     return assembly.skeleton
 

@@ -27,7 +27,6 @@ def link_loop(part: WiredPart, plan: LoopPlan, pinned: Versions, report: Report)
     prune_part(part, Index(part.graph), kept, report)
     oldest = subgraphs.opset_for_control_flow(part.graph.output)
     assembly = Assembly([part], report, pinned=pinned, at_least=oldest)
-    assembly.require_default_domain(oldest)
     _Loop(part, plan, assembly.graph, report).build()
     outputs = by_name(assembly.graph.output)
     for target, source in plan.carried.items():

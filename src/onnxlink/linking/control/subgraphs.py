@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from onnx import GraphProto, TensorProto, ValueInfoProto
 
-from onnxlink.graph.edit import copy_of, move_initializers, remove_inputs
+from onnxlink.graph.edit import compute_every_output, copy_of, move_initializers, remove_inputs
 from onnxlink.graph.index import Index
-from onnxlink.linking.control.own_nodes import OwnNodes
 from onnxlink.linking.naming import Naming
 
 
@@ -39,13 +38,7 @@ def prepend(body: GraphProto, first: GraphProto) -> None:
 
 def set_outputs(body: GraphProto, outputs: Sequence[ValueInfoProto], naming: Naming) -> None:
     """A subgraph must make each of its outputs itself, and each only once."""
-    made = {name for node in body.node for name in node.output[:]}
-    declared, nodes = [], OwnNodes(body, naming, "")
-    for output in outputs:
-        value = copy_of(output)
-        if value.name not in made:
-            value.name = nodes.add("Identity", value.name, name=f"{value.name}/Identity")
-        made.discard(value.name)
-        declared.append(value)
+    copies = list(map(copy_of, outputs))
     del body.output[:]
-    body.output.extend(declared)
+    body.output.extend(copies)
+    compute_every_output(body, lambda name: naming.values.fresh(f"{name}/Identity"))

@@ -44,7 +44,6 @@ def link_switch(
 
     oldest = subgraphs.opset_for_control_flow([v for part in parts for v in part.graph.output])
     assembly = Assembly(parts, report, pinned=pinned, at_least=oldest)
-    assembly.require_default_domain(oldest)
     main = assembly.graph
     main.name = f"switch_{condition}"
     main.input.append(helper.make_tensor_value_info(condition, TensorProto.BOOL, []))

@@ -160,12 +160,8 @@ def key_count(node: Rewrite) -> str:
 def mask_covers_the_keys(node: Rewrite) -> bool:
     """Whether the mask is known to have one column for each key."""
     mask, key = node.shape(MASK), node.shape(KEY)
-    if not mask or not key or mask[-1] is None:
-        return False
-    if not node.input(PAST_KEY):
-        return mask[-1] == key[-2]
-    past, new = fixed_size(node, PAST_KEY, 2), fixed_size(node, KEY, -2)
-    return past is not None and new is not None and mask[-1] == past + new
+    past = node.shape(PAST_KEY) if node.input(PAST_KEY) else (0, 0)
+    return bool(mask and key and past and mask[-1] == past[-2] + key[-2])
 
 
 def padded_mask(node: Rewrite, mask: str, hidden: str) -> str:

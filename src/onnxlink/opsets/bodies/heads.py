@@ -6,9 +6,9 @@ from onnxlink.opsets.bodies.common import TO_THE_END, fixed_size
 from onnxlink.rewrite.builder import Rewrite, require
 
 
-def last_size(node: Rewrite, index: int, times: int = 1, parts: int = 1) -> str:
-    """The last size of an input, multiplied and divided, as a vector of one value."""
-    return _shape_ending_in(node, [], index, times, parts)
+def last_size(node: Rewrite, index: int, parts: int) -> str:
+    """The last size of an input, divided, as a vector of one value."""
+    return _shape_ending_in(node, [], index, 1, parts)
 
 
 def reshaped(

@@ -32,15 +32,15 @@ def inputs_to_attributes(*names: str) -> Rule:
     return rule
 
 
-def count_from_front(name: str, *, extra_rank: int = 0) -> Rule:
+def count_from_front(name: str) -> Rule:
     """Before opset 11 an axis could not be negative."""
 
     def rule(node: Rewrite) -> None:
         value = node.get(name)
         if isinstance(value, int) and value < 0:
-            node.set(**{name: node.from_front(value, extra=extra_rank)})
+            node.set(**{name: node.from_front(value)})
         elif isinstance(value, list) and min(value, default=0) < 0:
-            extra = len(value) if node.node.op_type == "Unsqueeze" else extra_rank
+            extra = len(value) if node.node.op_type == "Unsqueeze" else 0
             node.set(**{name: [node.from_front(axis, extra=extra) for axis in value]})
 
     return rule

@@ -72,12 +72,8 @@ def scan_down_16(node: Rewrite) -> None:
         return
     facts = node.facts.inner(node.original, 0)
     for output in subgraphs(node.node)[0].output:
-        if (
-            types.shape_of(output.type) is None
-            and (shape := facts.shape_of(output.name)) is not None
-        ):
-            element = facts.element_type(output.name)
-            output.type.CopyFrom(helper.make_tensor_type_proto(element, [None] * len(shape)))
+        if types.shape_of(output.type) is None and facts.shape_of(output.name) is not None:
+            output.type.CopyFrom(facts.known(output.name).as_type(lambda _: None))
 
 
 def has_element_down_18(node: Rewrite) -> None:

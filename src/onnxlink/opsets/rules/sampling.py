@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxlink._errors import Inexact
 from onnxlink.graph.constants import Array
+from onnxlink.opsets.bodies.common import fixed_size
 from onnxlink.opsets.rules.common import spread_over_axes
 from onnxlink.rewrite.builder import Rewrite, require
 
@@ -150,11 +151,7 @@ def _is_unrounded(node: Rewrite) -> bool:
         return bool(node.get("keep_aspect_ratio_policy", "stretch") == "stretch")
     if (scales := node.constant(_SCALES)) is None:
         return False
-    shape = node.shape(0) or (None,) * len(scales)
-    sizes = (
-        [shape[axis] for axis in node.get("axes") or range(len(shape))] if node.shape(0) else shape
-    )
-    lengths = [size if isinstance(size, int) else 1 for size in sizes]
+    lengths = [fixed_size(node, 0, axis) or 1 for axis in node.get("axes") or range(len(scales))]
     return bool((scales.astype(np.float64) * lengths % 1 == 0).all())
 
 

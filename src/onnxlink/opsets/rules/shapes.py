@@ -9,7 +9,7 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from onnxlink._errors import Inexact
 from onnxlink.graph.constants import MOST_MADE_DENSE, Array, constant_value
-from onnxlink.opsets.bodies.common import TO_THE_END
+from onnxlink.opsets.bodies.common import TO_THE_END, positions
 from onnxlink.opsets.rules.common import inputs_to_attributes, spread_over_axes
 from onnxlink.rewrite.builder import Rewrite, exact_float, require
 
@@ -146,10 +146,9 @@ def _constant_value(node: Rewrite) -> Array:
 
 def trilu_down_14(node: Rewrite) -> None:
     """It has no schema body, but every causal mask has one: compare column and row numbers."""
-    zero, one, sizes = node.literal(0), node.literal(1), node.before("Shape", node.input(0))
+    zero, sizes = node.literal(0), node.before("Shape", node.input(0))
     rows, columns = (
-        node.before("Range", zero, node.before("Gather", sizes, node.literal(axis)), one)
-        for axis in (-2, -1)
+        positions(node, node.before("Gather", sizes, node.literal(a))) for a in (-2, -1)
     )
     # The row is not added to k, which may be as large as an integer can be.
     diagonals = node.before("Sub", columns, node.before("Unsqueeze", rows, node.literal([1])))

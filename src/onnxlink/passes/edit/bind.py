@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from onnxlink._errors import LinkError
 from onnxlink._patterns import select
 from onnxlink._report import Edit, Report
 from onnxlink.graph import types
-from onnxlink.graph.constants import SMALL, Array, constant_tensor
+from onnxlink.graph.constants import SMALL, Array, Tensor, held_tensors
 from onnxlink.graph.edit import remove_initializers, remove_inputs
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.walk import all_graphs
@@ -24,10 +23,12 @@ from onnxlink.storage.encoding import MAX_MESSAGE_SIZE
 from onnxlink.storage.skeleton import Skeleton
 
 
-def bind(
+def bind_values(
     skeleton: Skeleton, values: Mapping[str, Any], sizes: Sizes, report: Report
 ) -> dict[str, Array]:
     """Make inputs constants, and replace weights. Returns the arrays, by name."""
+    if not values:
+        return {}
     graph, inputs = skeleton.proto.graph, feedable_inputs(skeleton.proto)
     weights = Weights(graph)
     bindable = dict.fromkeys([*inputs, *weights.places])
@@ -50,7 +51,7 @@ def bind(
     for name, array in arrays.items():
         type_ = inputs[name].type if name in inputs else weights.type_of(name)
         tensor = _tensor(name, type_.tensor_type.elem_type, array)
-        if name not in inputs and (old := weights.places[name][0][1]) is not None:
+        if name not in inputs and isinstance(old := weights.places[name][0][1], TensorProto):
             old.CopyFrom(stored(_described_like(old, tensor), skeleton))
         else:
             added.append((graph if name in inputs else weights.places[name][0][0], tensor))
@@ -66,22 +67,10 @@ class Weights:
     """The initializers and Constants of a graph and its subgraphs."""
 
     def __init__(self, graph: GraphProto) -> None:
-        self._graph = graph
-        self._sparse_types: dict[str, TypeProto] = {}
-
-    @cached_property
-    def places(self) -> dict[str, list[tuple[GraphProto, TensorProto | None]]]:
-        """The graphs that hold a weight of each name, with its tensor unless that is sparse."""
-        found: dict[str, list[tuple[GraphProto, TensorProto | None]]] = {}
-        for graph in all_graphs(self._graph):
-            held: dict[str, TensorProto | None] = {t.name: t for t in graph.initializer}
-            held |= {n.output[0]: t for n in graph.node if (t := constant_tensor(n)) is not None}
-            for sparse in graph.sparse_initializer:
-                held[sparse.values.name] = None
-                self._sparse_types[sparse.values.name] = types.type_of_tensor(sparse)
-            for name, tensor in held.items():
-                found.setdefault(name, []).append((graph, tensor))
-        return found
+        self.places: dict[str, list[tuple[GraphProto, Tensor]]] = {}  # by name
+        for inner in all_graphs(graph):
+            for name, tensor in held_tensors(inner).items():
+                self.places.setdefault(name, []).append((inner, tensor))
 
     def type_of(self, name: str) -> TypeProto:
         (_, tensor), *others = self.places[name]
@@ -90,7 +79,7 @@ class Weights:
                 f"{len(others) + 1} graphs have a weight named {name!r}. To be left with one, "
                 "first bind the condition that chooses between them."
             )
-        return self._sparse_types[name] if tensor is None else types.type_of_tensor(tensor)
+        return types.type_of_tensor(tensor)
 
 
 def _array_for(name: str, type_: TypeProto, given: Any) -> Array:
@@ -158,11 +147,9 @@ def _described_like(old: TensorProto, tensor: TensorProto) -> TensorProto:
     return tensor
 
 
-def withdraw_declarations(
-    skeleton: Skeleton, bound: Mapping[str, Array], source: Skeleton
-) -> set[str]:
-    """Withdraw the sizes that a weight's old values may have decided. Returns the bound weights."""
-    weights = bound.keys() - feedable_inputs(source.proto).keys()
-    if short := [name for name in weights if bound[name].ndim <= 1 and bound[name].size <= SMALL]:
+def withdraw_declarations(skeleton: Skeleton, weights: Mapping[str, Array]) -> None:
+    """Withdraw the sizes that the old values of these weights may have decided."""
+    if short := [
+        name for name, array in weights.items() if array.ndim <= 1 and array.size <= SMALL
+    ]:
         withdraw_downstream(skeleton.proto, short, ranks_too=False)
-    return weights

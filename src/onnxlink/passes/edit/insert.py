@@ -12,13 +12,12 @@ from onnxlink._report import Report, Wire
 from onnxlink._text import counted
 from onnxlink.check.ports import may_miss_fixed_sizes, require_fit
 from onnxlink.graph import types
-from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.edit import copy_of
-from onnxlink.graph.imports import versions_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import by_name, initializer_names
+from onnxlink.infer.context import Context
 from onnxlink.passes.host import Host, make_room, may_resize
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.sweep import Sweep
@@ -31,7 +30,7 @@ class Insertion(NamedTuple):
     fit: Callable[[TypeProto], Skeleton]  # with the types that it lacks, given its input's
 
 
-def insert(skeleton: Skeleton, parts: Mapping[str, Insertion], report: Report) -> set[str]:
+def insert_parts(skeleton: Skeleton, parts: Mapping[str, Insertion], report: Report) -> set[str]:
     """Insert a part after each value of a sorted model. Returns what the parts make."""
     distinct = {id(part.skeleton): part.skeleton.proto for part in parts.values()}
     make_room(skeleton.proto, distinct.values())
@@ -60,7 +59,7 @@ class _Inserter(Sweep):
     """An Identity marks each place, and one sweep replaces them all."""
 
     def __init__(self, skeleton: Skeleton, parts: Mapping[str, Insertion], report: Report) -> None:
-        super().__init__(skeleton, CallGraph(skeleton.proto), versions_of(skeleton.proto), ())
+        super().__init__(Context(skeleton), ())
         self._graph, self._parts, self._report = skeleton.proto.graph, parts, report
         self._host = Host(self.context, report)
         self._outputs = by_name(self._graph.output)

@@ -37,7 +37,7 @@ def set_metadata(model: ModelProto, entries: Mapping[str, str], report: Report) 
         report.edited.append(Edit("metadata", f"{key} = {value}"))
 
 
-def strip(model: ModelProto, report: Report) -> None:
+def strip_descriptions(model: ModelProto, report: Report) -> None:
     """Remove all doc strings, and the metadata of nodes and values."""
     texts = entries = 0
     for proto in (model, *_described(model), *tensors(model)):

@@ -26,7 +26,7 @@ from onnxlink.graph.walk import (
     tensors,
 )
 from onnxlink.infer.declared import is_refuted
-from onnxlink.passes.training import drop_training_info
+from onnxlink.passes.descriptions import drop_training_info
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import stub_key
 
@@ -104,11 +104,11 @@ class Extractor:
 
         Where those leave a size open, it keeps the symbol that the source gives it, but no number.
         """
-        claim = self.outputs.get(name) or self._described.get(name, (0, None))[1]
-        value = ValueInfoProto(name=name) if claim is None else copy_of(claim)
-        claimed = () if self._is_stale(value) else types.shape_of(value.type) or ()
+        own = self.outputs.get(name) or self._described.get(name, (0, None))[1]
+        value = ValueInfoProto(name=name) if own is None else copy_of(own)
+        declared = () if self._is_stale(value) else types.shape_of(value.type) or ()
         value.type.CopyFrom(self._type_of(name))
-        for dimension, size in zip(types.dimensions(value.type), claimed, strict=False):
+        for dimension, size in zip(types.dimensions(value.type), declared, strict=False):
             if types.size_of(dimension) is None and isinstance(size, str):
                 types.set_size(dimension, size)
         return value
@@ -127,12 +127,12 @@ class Extractor:
             )
         return type_
 
-    def _is_stale(self, claim: ValueInfoProto) -> bool:
-        """A runtime sees through such a claim in the source, but may not with less to go by."""
-        known = self.regions.facts.type_of(claim.name)
-        if known is not None and types.kind_conflict(claim.type, known):
+    def _is_stale(self, value: ValueInfoProto) -> bool:
+        """A runtime overrules such a declaration in the source, but may believe it in a piece."""
+        known = self.regions.facts.type_of(value.name)
+        if known is not None and types.kind_conflict(value.type, known):
             return True
-        return is_refuted(claim.type, self.regions.facts.known(claim.name))
+        return is_refuted(types.shape_of(value.type), self.regions.facts.shape_of(value.name))
 
     def _add_annotations(self, graph: GraphProto, used: set[str]) -> None:
         """Add those of the used values, and use the initializers that they name."""

@@ -15,8 +15,8 @@ from onnxlink.graph.edit import remove_where
 from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.graph.names import Labels
 from onnxlink.graph.walk import root_graphs
+from onnxlink.infer.context import Context
 from onnxlink.opsets.converter import Converter
-from onnxlink.opsets.relabeller import Relabeller
 from onnxlink.opsets.target import operator_versions
 from onnxlink.passes.convert import run_converter
 from onnxlink.passes.expand import ExpandingConverter, Expansion, expand
@@ -67,17 +67,17 @@ class _Run:
         self._follow_clones(converter)
         if isinstance(converter, ExpandingConverter):
             self.report.expanded += converter.expanded
-        if isinstance(converter, Relabeller):
-            self._freeze(converter.blocked)
+        self._freeze({function_id(function): reason for function, reason in converter.blocked})
 
     def _converter(self) -> Converter:
-        skeleton, calls, request = self._skeleton, self.calls, self._request
+        context, request = Context(self._skeleton, self.calls), self._request
         if self._targets and request.expansion is not None:
             # An operator may have a body only at the opset that it is about to leave.
-            return ExpandingConverter(skeleton, calls, self._versions, request.expansion)
-        functions = None if self._targets else calls.reaching(self.chosen)
-        kind = Converter if request.may_convert else Relabeller
-        return kind(skeleton, calls, self._versions, functions)
+            return ExpandingConverter(context, self._versions, request.expansion)
+        functions = None if self._targets else self.calls.reaching(self.chosen)
+        converter = Converter(context, self._versions, functions)
+        converter.may_rewrite = request.may_convert
+        return converter
 
     def _freeze(self, blocked: dict[FunctionId, str]) -> None:
         self._frozen = set(blocked) & self.calls.functions.keys()
@@ -90,7 +90,7 @@ class _Run:
 
     def keep_defaults(self) -> None:
         if len(self.chosen) < len(self.calls.functions):
-            keeper = DefaultKeeper(self._skeleton, self.calls, self.chosen)
+            keeper = DefaultKeeper(Context(self._skeleton, self.calls), self.chosen)
             if keeper.is_needed:
                 keeper.run()
                 self._follow_clones(keeper)

@@ -12,19 +12,19 @@ from collections.abc import Collection
 from onnx import NodeProto
 
 from onnxlink._errors import Inexact
-from onnxlink.graph.calls import CallGraph, FunctionId, callee_id
+from onnxlink.graph.calls import FunctionId, callee_id
 from onnxlink.graph.edit import copy_of, remove_where
-from onnxlink.graph.imports import versions_of
 from onnxlink.graph.walk import all_nodes
+from onnxlink.infer.context import Context
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.sweep import Sweep
-from onnxlink.storage.skeleton import Skeleton
 
 
 class DefaultKeeper(Sweep):
-    def __init__(
-        self, skeleton: Skeleton, calls: CallGraph, chosen: Collection[FunctionId]
-    ) -> None:
+    visits_uncalled = True
+
+    def __init__(self, context: Context, chosen: Collection[FunctionId]) -> None:
+        calls = context.calls
         self._defaulted: dict[FunctionId, set[str]] = {}  # by chosen function
         concerned = []
         for id_ in calls.callees_first:
@@ -38,7 +38,7 @@ class DefaultKeeper(Sweep):
             elif passed_on - own:
                 concerned.append(id_)
         self.is_needed = bool(concerned)
-        super().__init__(skeleton, calls, versions_of(skeleton.proto), calls.reaching(concerned))
+        super().__init__(context, calls.reaching(concerned))
 
     def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
         result = self.descend(node, place)

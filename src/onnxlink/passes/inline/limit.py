@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable
 from onnx import ModelProto, NodeProto
 
 from onnxlink._errors import LinkError
-from onnxlink.fast import NodeTable
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id
 from onnxlink.graph.walk import GRAPH_TYPES, attribute_graphs, default_graphs, root_graphs
 
@@ -22,13 +21,11 @@ def require_size(
     model: ModelProto, calls: CallGraph, chosen: Collection[FunctionId], max_nodes: int
 ) -> None:
     estimate = _Estimate(calls, chosen)
-    roots = zip(root_graphs(model), calls.root_tables, strict=True)
-    if any(table.has_subgraphs for _, table in roots):
-        total = sum(estimate.of_nodes(graph.node)[None] for graph in root_graphs(model))
+    nodes = (node for graph in root_graphs(model) for node in graph.node)
+    if any(table.has_subgraphs for table in calls.root_tables):
+        total = estimate.of_nodes(nodes)[None]
     else:
-        total = estimate.of_uses(calls.root_uses, (n for g in root_graphs(model) for n in g.node))[
-            None
-        ]
+        total = estimate.of_uses(calls.root_uses, nodes)[None]
     total += sum(cost[None] for id_, cost in estimate.costs.items() if id_ not in chosen)
     if total > max_nodes:
         raise LinkError(
@@ -42,8 +39,8 @@ class _Estimate:
         self._calls, self._chosen = calls, chosen
         self.costs: dict[FunctionId, Cost] = {}
         for id_ in calls.callees_first:
-            function = calls.functions[id_]
-            if _is_plain(calls.tables[id_]) and not default_graphs(function):
+            function, table = calls.functions[id_], calls.tables[id_]
+            if not (table.has_subgraphs or table.has_references or default_graphs(function)):
                 self.costs[id_] = self.of_uses(calls.uses[id_], function.node)
             else:
                 self.costs[id_] = self.of_nodes(function.node)
@@ -75,7 +72,3 @@ class _Estimate:
                     for graph in attribute_graphs(default) if default.name not in passed else ():
                         total[None] += callee[default.name] * self.of_nodes(graph.node)[None]
         return total
-
-
-def _is_plain(table: NodeTable) -> bool:
-    return not table.has_subgraphs and not table.has_references

@@ -16,7 +16,7 @@ from onnxlink.passes.inline.callee import parameters_of, template_by_columns
 
 
 class Nesting:
-    """Serves the functions that have no subgraph, reference or value_info, nor have their callees.
+    """Fast path for call trees without subgraphs, attribute references or value_info.
 
     Exporters make a function of each module, and most are such.
     """

@@ -13,7 +13,7 @@ from onnxlink._text import counted
 from onnxlink.analysis.scopes import Scope, Scopes, require_matches, scope_advice
 from onnxlink.graph.binding import body_graph, set_body
 from onnxlink.graph.imports import (
-    set_ir_version,
+    require_ir_version,
     set_versions,
     used_domains,
     versions_of,
@@ -33,7 +33,7 @@ from onnxlink.storage.skeleton import Skeleton
 def outline(skeleton: Skeleton, globs: Sequence[str]) -> Report:
     """Turn the scopes that match into calls. Without globs, the outermost ones that repeat."""
     model = skeleton.proto
-    set_ir_version(model, max(model.ir_version, FIRST_IR_WITH_FUNCTIONS))
+    require_ir_version(model, FIRST_IR_WITH_FUNCTIONS)
     context = Context(skeleton)
     Index(model.graph).sort()
     main = Level(model.graph, versions_of(model), context, pinned=_used_in_training(model))
@@ -62,8 +62,7 @@ def _body_level(function: FunctionProto, context: Context) -> Level:
     graph = body_graph(function)
     Index(graph).sort()
     pinned = [name for default in default_graphs(function) for name in free_names(default)]
-    versions = versions_of(context.skeleton.proto) | versions_of(function)
-    return Level(graph, versions, context, pinned=pinned)
+    return Level(graph, context.versions_in(function), context, pinned=pinned)
 
 
 def _used_in_training(model: ModelProto) -> list[str]:

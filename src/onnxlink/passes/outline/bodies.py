@@ -52,8 +52,8 @@ class SharedBody:
         ports = [
             tuple(numbers[self._formals[c]] for c in side) for side in (self._inputs, self._outputs)
         ]
-        claims = tuple(value.SerializeToString() for value in self._graph.value_info)
-        return ranks, reads, *ports, tuple(self._copied), claims
+        declared = tuple(value.SerializeToString() for value in self._graph.value_info)
+        return ranks, reads, *ports, tuple(self._copied), declared
 
     def function(self) -> FunctionProto:
         """It has no name yet."""
@@ -89,7 +89,7 @@ class SharedBody:
         )
         self._append(node, copies, place)
         if is_custom(node, self._first.level.context):
-            self._keep_claims(made)
+            self._keep_declarations(made)
 
     def _read(self, column: Column, place: int) -> str:
         if not column[0] or column in self._formals:
@@ -147,11 +147,11 @@ class SharedBody:
             remove_where(node.metadata_props, lambda entry: entry.key in disputed)
             self.dropped |= {f"metadata {key}" for key in disputed.difference(SCOPE_KEYS)}
 
-    def _keep_claims(self, made: Sequence[Column]) -> None:
+    def _keep_declarations(self, made: Sequence[Column]) -> None:
         """After a custom operator, the declared types are all that is known."""
         for column in made:
             pairs = zip(self._blocks, column, strict=True)
-            found = [block.level.claims.get(name, TypeProto()) for block, name in pairs]
+            found = [block.level.declared.get(name, TypeProto()) for block, name in pairs]
             if all(types.is_known(t) and not types.kind_conflict(t, found[0]) for t in found):
                 type_ = types.without_symbols(reduce(types.covering, found))
                 self._graph.value_info.add(name=self._formals[column], type=type_)

@@ -6,9 +6,15 @@ import math
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
-from onnx import NodeProto, helper
+from onnx import NodeProto, TensorProto, helper
 
-from onnxlink.graph.constants import INDEX_TYPES, SMALL, is_constant, is_small
+from onnxlink.graph.constants import (
+    INDEX_TYPES,
+    SMALL,
+    as_key,
+    constant_value,
+    is_small,
+)
 from onnxlink.graph.imports import FIRST_OPSET_WITH_INTEGER_CONSTANTS
 from onnxlink.infer.facts import Facts
 
@@ -40,24 +46,12 @@ class Constants:
 
     def _find(self, name: str) -> Constant | None:
         node, may_be_weight = self._facts.index.producer(name), False
-        if (tensor := self._initializers.get(name)) is not None:
-            if not is_small(tensor):
-                return None
-            may_be_weight = tensor.data_type not in INDEX_TYPES
-            node = helper.make_node("Constant", [], [name], value=tensor)
-        elif node is None or not is_constant(node) or not _holds_little(node):
+        if (stored := self._initializers.get(name)) is not None and is_small(stored):
+            may_be_weight = stored.data_type not in INDEX_TYPES
+            node = helper.make_node("Constant", [], [name], value=stored)
+        tensor = node and constant_value(node)
+        if node is None or not isinstance(tensor, TensorProto) or math.prod(tensor.dims) > SMALL:
             return None
-        if (array := self._facts.constant(name)) is None or array.size > SMALL:
+        if (array := self._facts.constant(name)) is None:
             return None
-        content = tuple(array.flat) if array.dtype == object else array.tobytes()
-        return Constant(node, (array.dtype, array.shape, content), may_be_weight)
-
-
-def _holds_little(node: NodeProto) -> bool:
-    """As far as that shows without reading the values."""
-    return all(
-        not each.ref_attr_name
-        and not each.HasField("sparse_tensor")
-        and math.prod(each.t.dims[:]) <= SMALL
-        for each in node.attribute[:]
-    )
+        return Constant(node, as_key(array), may_be_weight)

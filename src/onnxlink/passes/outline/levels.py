@@ -19,7 +19,8 @@ from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import declarations, with_inner_nodes
 from onnxlink.infer.context import Context
-from onnxlink.infer.facts import Facts, NoSurroundings
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.surroundings import Surroundings
 from onnxlink.passes.outline.constants import Constants
 from onnxlink.passes.outline.naming import DOMAIN, call_name, vacate_folders
 from onnxlink.passes.outline.structure import Comparer, Structure
@@ -130,17 +131,17 @@ class Level:
     def _declare_results(self) -> None:
         """onnx's checker excuses a missing type after a custom operator, but not after a call."""
         calls = [unit.call for unit in self._units if isinstance(unit, Block)]
-        results = [name for call in calls for name in call.output if name not in self.claims]
+        results = [name for call in calls for name in call.output if name not in self.declared]
         for name, type_ in [(name, self.regions.facts.type_of(name)) for name in results]:
             if type_ is not None:
                 self.graph.value_info.add(name=name, type=type_)
 
     def _look_again(self) -> None:
         outer = self.outer
-        around = outer.regions.facts if outer else NoSurroundings()
+        around = outer.regions.facts if outer else Surroundings()
         facts = Facts(self.graph, self.versions, self.context, around)
         self.index = facts.index
-        self.claims = {value.name: value.type for value in declarations(self.graph)}
+        self.declared = {value.name: value.type for value in declarations(self.graph)}
         self.regions: Regions = Regions(facts, outer.regions if outer else None)
         self.constants: Constants = Constants(
             facts, self.pinned, outer.constants if outer else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -14,6 +14,7 @@ from onnxlink.graph.types import forget_symbols
 from onnxlink.graph.walk import (
     free_names,
     graphs_inside,
+    reachable,
     subgraphs,
     with_inner_nodes,
 )
@@ -22,7 +23,7 @@ from onnxlink.passes.outline.constants import Constants
 
 @dataclass(frozen=True)
 class Structure:
-    """Blocks with equal keys have copy nodes at the same places of `order`.
+    """Blocks with equal keys have equal nodes at the same places of `order`.
 
     Each read of an outer value stands for itself, so it does not matter that an exporter let two
     equal weights share a name in one layer only.
@@ -76,7 +77,8 @@ class Comparer:
             made.update((name, (position, i)) for i, name in enumerate(node.output[:]) if name)
         read = {at for pairs in sources.values() for at, _ in pairs}
         ends = sorted((at for at in block if at not in read), key=trees.__getitem__)
-        places = _places(ends, sources)
+        order = reachable(ends, lambda position: [at for at, _ in sources[position]])
+        places = {position: number for number, position in enumerate(order)}
         key = tuple(
             (kinds[position], *[(places[at], output) for at, output in sources[position]])
             for position in places
@@ -91,17 +93,6 @@ class Comparer:
 
     def _number(self, thing: Hashable) -> int:
         return self._numbers.setdefault(thing, len(self._numbers))
-
-
-def _places(ends: list[int], sources: Mapping[int, list[tuple[int, int]]]) -> dict[int, int]:
-    """Number the nodes as a walk back from the ends meets them."""
-    places: dict[int, int] = {}
-    pending = list(ends)
-    while pending:
-        if (position := pending.pop()) not in places:
-            places[position] = len(places)
-            pending += [at for at, _ in sources[position]]
-    return places
 
 
 def _signature(node: NodeProto) -> Hashable:

@@ -12,12 +12,11 @@ from onnxlink._text import counted
 from onnxlink.check.faults import new_misfit
 from onnxlink.graph import schemas
 from onnxlink.graph.binding import body_graph, set_body
-from onnxlink.graph.calls import CallGraph, FunctionId, display_name, function_id
+from onnxlink.graph.calls import CallGraph, FunctionId, display_name, function_id, remove_uncalled
 from onnxlink.graph.constants import is_small
 from onnxlink.graph.edit import remove_inputs, remove_where
 from onnxlink.graph.imports import (
-    FIRST_IR_WITH_CONSTANT_INITIALIZERS,
-    set_ir_version,
+    require_ir_version,
     set_versions,
     used_domains,
     versions_of,
@@ -32,7 +31,6 @@ from onnxlink.passes.pin_sizes import pin_sizes
 from onnxlink.passes.replace import weights
 from onnxlink.passes.replace.placing import Replacement, Replacer
 from onnxlink.passes.replace.targets import Targets
-from onnxlink.passes.uncalled import remove_uncalled
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -84,7 +82,7 @@ def replace(skeleton: Skeleton, parts: Mapping[str, Replacement]) -> Report:
 def _bring_to_one_opset(skeleton: Skeleton) -> Report:
     """A part is converted once, to the model's opset, and must then suit every function."""
     model = skeleton.proto
-    set_ir_version(model, max(model.ir_version, FIRST_IR_WITH_CONSTANT_INITIALIZERS))
+    require_ir_version(model)
     own = versions_of(model)
     others = {pair for function in model.functions for pair in versions_of(function).items()}
     differ = any(own.get(d, v) != v and schemas.newest_version(d) for d, v in others)
@@ -113,7 +111,7 @@ def _pass_weights(
 def _remove_unread(model: ModelProto, was_read: Collection[str], report: Report) -> None:
     """A weight that is listed as an input goes too. A small default is a setting, and stays."""
     graph = model.graph
-    count = Index(graph).remove_dead().initializers
+    count = Index(graph).remove_dead()["initializers"]
     index = Index(graph)
     large = [t.name for t in graph.initializer if t.name in was_read and not is_small(t)]
     unread = {name for name in large if not index.is_read(name)}

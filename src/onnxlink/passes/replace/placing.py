@@ -16,13 +16,13 @@ from onnxlink._errors import LinkError
 from onnxlink._report import Report
 from onnxlink.analysis.regions import Regions
 from onnxlink.graph import types
-from onnxlink.graph.calls import CallGraph, FunctionId, callee_id
+from onnxlink.graph.calls import callee_id
 from onnxlink.graph.edit import copy_of, remove_where
-from onnxlink.graph.imports import versions_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import declarations, model_nodes, subgraphs, with_inner_nodes
+from onnxlink.infer.context import Context
 from onnxlink.passes.host import Host, has_custom_operator, may_resize
 from onnxlink.passes.outline.constants import Constants
 from onnxlink.passes.replace.sites import Site, find_sites
@@ -55,9 +55,8 @@ class Replacer(Sweep):
     def __init__(
         self, skeleton: Skeleton, targets: Targets, parts: Mapping[str, Replacement], report: Report
     ) -> None:
-        calls = CallGraph(skeleton.proto)
-        entered = calls.reachable(calls.root_uses) - targets.by_operator.keys()
-        super().__init__(skeleton, calls, versions_of(skeleton.proto), entered)
+        context = Context(skeleton)
+        super().__init__(context, context.calls.called() - targets.by_operator.keys())
         self.function_names.taken.update(f.name for p in parts.values() for f in p.model.functions)
         self.host = Host(self.context, report)
         self.counts: Counter[str] = Counter()  # of each target's places
@@ -87,7 +86,6 @@ class Replacer(Sweep):
         }
         found: dict[int, list[NodeProto]] = {at: [] for s in sites.values() for at in s.positions}
         declared = {value.name for value in declarations(facts.graph) if types.is_known(value.type)}
-        is_main = facts.graph is self.context.skeleton.proto.graph
         for position, node in enumerate(facts.index.nodes):
             site = sites.get(position)
             if site is None and (position in found or not self._leads_inside(node)):
@@ -97,12 +95,9 @@ class Replacer(Sweep):
             elif (copy := self._descend_with(node, place, regions, constants)) is not None:
                 found[position] = [copy]
             made = [port.name for port in site.outputs] if site else node.output[:]
-            for name in filter(None, made) if is_main and position in found else ():
+            for name in filter(None, made) if facts.is_main and position in found else ():
                 self.host.note_change(name, is_resized=self._has_resized)
         return found
-
-    def rewrite_uncalled(self, id_: FunctionId) -> None:
-        """Its last call was replaced, so it is about to go."""
 
     def _leads_inside(self, node: NodeProto) -> bool:
         return bool(subgraphs(node)) or callee_id(node) in self.context.calls.functions

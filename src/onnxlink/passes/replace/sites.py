@@ -12,9 +12,9 @@ from onnxlink.analysis.blocks import blocks_in_order
 from onnxlink.analysis.regions import Regions
 from onnxlink.analysis.scopes import Scope, Scopes
 from onnxlink.graph import schemas, types
+from onnxlink.graph.attributes import attribute_named
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.constants import is_constant
-from onnxlink.graph.edit import copy_of
 from onnxlink.graph.walk import describe_node
 from onnxlink.infer.facts import Facts
 from onnxlink.passes.outline.constants import Constants
@@ -98,8 +98,7 @@ def _node_site(target: str, position: int, regions: Regions) -> Site:
     )
     for attribute in node.attribute:
         if (value := facts.resolved(attribute)) is not None:
-            site.attributes.append(copy_of(value))
-            site.attributes[-1].name = attribute.name
+            site.attributes.append(attribute_named(attribute.name, value))
     schema = schemas.schema_at(node.domain, node.op_type, facts.versions.get(node.domain, 1))
     if (function := facts.context.calls.functions.get(callee_id(node))) is not None:
         site.defaults = {default.name: default for default in function.attribute_proto}

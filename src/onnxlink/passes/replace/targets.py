@@ -12,7 +12,7 @@ from onnxlink.analysis.scopes import Scopes, scope_advice
 from onnxlink.graph.binding import body_graph
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name, spellings
 from onnxlink.graph.index import Index
-from onnxlink.graph.walk import all_graphs, all_nodes, owners
+from onnxlink.graph.walk import all_graphs, model_nodes
 
 
 class Targets:
@@ -32,7 +32,8 @@ class Targets:
             ids = _named(name, used)
             if not ids:
                 scopes = scopes or [Scopes(Index(graph)) for graph in _graphs(model)]
-                if any(each.matching(name) for each in scopes) or self._names_a_call(name, model):
+                calls_named = (self._is_call_named(node, name) for node in model_nodes(model))
+                if any(each.matching(name) for each in scopes) or any(calls_named):
                     self.globs.append(name)
                     continue
                 ids = [id_ for id_ in used if any(fnmatchcase(s, name) for s in spellings(id_))]
@@ -53,12 +54,8 @@ class Targets:
         return found[0] if found else None
 
     def _is_call_named(self, node: NodeProto, glob: str) -> bool:
-        return (
-            bool(node.name) and callee_id(node) in self._functions and fnmatchcase(node.name, glob)
-        )
-
-    def _names_a_call(self, glob: str, model: ModelProto) -> bool:
-        return any(self._is_call_named(node, glob) for o in owners(model) for node in all_nodes(o))
+        is_call = callee_id(node) in self._functions
+        return is_call and bool(node.name) and fnmatchcase(node.name, glob)
 
 
 def _graphs(model: ModelProto) -> Iterator[GraphProto]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from onnxlink._errors import LinkError
 from onnxlink.analysis.lookup import Lookup
 from onnxlink.analysis.scopes import Scopes, scope_advice
+from onnxlink.graph.walk import reachable
 from onnxlink.passes.split.work import Work
 
 
@@ -26,7 +27,11 @@ def stages_after(work: Work, globs: Sequence[str]) -> list[list[int]]:
     for glob in globs:
         matches, count = _matches(work, scopes, lookup, glob), len(cuts)
         for cut in matches:
-            if _claim(work, cut.positions, stage_of, len(cuts)):
+            needed = reachable(
+                cut.positions, lambda at: () if at in stage_of else work.producers(at)
+            )
+            if new := [at for at in needed if at not in stage_of]:
+                stage_of.update(dict.fromkeys(new, len(cuts)))
                 cuts.append(cut)
         if len(cuts) == count:
             earlier = cuts[max(stage_of[at] for at in matches[0].positions)].name
@@ -61,16 +66,6 @@ def _matches(work: Work, scopes: Scopes, lookup: Lookup, glob: str) -> list[_Cut
             "on it. Name something that the model computes."
         )
     return sorted(cuts, key=lambda cut: cut.positions[-1])
-
-
-def _claim(work: Work, positions: list[int], stage_of: dict[int, int], stage: int) -> bool:
-    """Give a stage these nodes and all that they need. Says if any was still to be had."""
-    pending, count = positions[:], len(stage_of)
-    while pending:
-        if (at := pending.pop()) not in stage_of:
-            stage_of[at] = stage
-            pending += work.producers(at)
-    return len(stage_of) > count
 
 
 def _keep_tails_early(work: Work, stage_of: dict[int, int], cuts: list[_Cut]) -> None:
