@@ -2,14 +2,11 @@
 
 import resource
 import subprocess
-import sys
 import warnings
 from contextlib import suppress
 
 import numpy as np
-import onnx
 import onnxruntime as ort
-import pytest
 from onnx import TensorProto, helper
 from onnx.numpy_helper import from_array
 from onnxruntime.capi.onnxruntime_pybind11_state import (
@@ -19,7 +16,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import (
 )
 
 import onnxlink
-from faults.helpers import COMMAND, assert_same, normal, parse, proto, run
+from faults.helpers import COMMAND, assert_same, normal, parse, run
 
 SHRINK = "Resize(x, , scales)"  # 10 * 0.7 is 7 in onnxruntime, and 6 for onnx's inference
 
@@ -37,9 +34,6 @@ def mean_after(layer):
         total = ReduceSum(y)  mean = Div(total, n) }}""")
 
 
-TWICE = "g (float[N] x) => (float[N] y, float[N] y, float[N] z) { y = Relu(x)  z = Neg(x) }"
-
-
 MICROSOFT = ', "com.microsoft": 1'
 
 
@@ -48,119 +42,18 @@ def with_weights(model, **arrays):
     return model
 
 
-def detector(last, half):
-    """One output holds four rows of pixels and two of scores, as that of many detectors does."""
-    start, end = ("Cast<to=10>", "Cast<to=1>") if half else ("Identity", "Identity")
-    model = parse(f"""g (float[1,4,50] where, float[1,2,50] what) => (float[1,6,50] found) {{
-        w = {start}(where)  c = {start}(what)  u = Sigmoid(w)  boxes = Mul(u, side)
-        l = {last}(c)  scores = Sigmoid(l)  both = Concat<axis=1>(boxes, scores)  found = {end}(both) }}""")
-    return with_weights(model, side=np.array(640, np.float16 if half else np.float32))
-
-
 def spectrogram():
     """A signal of rank 2, as PyTorch exports it. onnxruntime runs it."""
     return parse("""g (float[B,T] audio, float[1] gain) => (float[B,F,5,2] y) <int64 step = {4}, int64 n = {8}> {
         s = Mul(audio, gain)  y = STFT(s, step, "", n) }""")
 
 
-def between_quantized_operators(node):
-    model = parse(
-        f"""g (float[1,1,4,4] x) => (float[1,1,H,W] y) {{
-        q = QuantizeLinear(x, s, z)  a = com.microsoft.QLinearSigmoid(q, s, z, s, z)  b = {node}
-        c = com.microsoft.QLinearSigmoid(b, s, z, s, z)  y = DequantizeLinear(c, s, z) }}""",
-        imports=MICROSOFT,
-    )
-    return with_weights(model, s=np.float32(0.02), z=np.uint8(128))
-
-
-def qdq(layers):
-    """`layers` maps a scope to its operator and the scopes that it reads. Weights are int8."""
-    nodes, weights = [], {"s": np.float32(0.05), "z": np.int8(0)}
-    make = onnx.helper.make_node
-
-    def pair(value, name):
-        nodes.append(make("QuantizeLinear", [value, "s", "z"], [f"{name}_q"], f"{name}_quantize"))
-        nodes.append(
-            make("DequantizeLinear", [f"{name}_q", "s", "z"], [name], f"{name}_dequantize")
-        )
-
-    pair("x", "/in/out")
-    for scope, (op, reads) in layers.items():
-        inputs = [f"/{each}/out" for each in reads]
-        if op == "Conv":
-            weights[f"{scope}_w"] = (normal(16, 16, 1, 1, seed=len(nodes)) * 5).astype(np.int8)
-            nodes.append(make("DequantizeLinear", [f"{scope}_w", "s", "z"], [f"{scope}_wf"]))
-            inputs.append(f"{scope}_wf")
-        nodes.append(make(op, inputs, [f"/{scope}/raw"], f"/{scope}/{op}"))
-        pair(f"/{scope}/raw", f"/{scope}/out")
-    ends = [
-        onnx.helper.make_tensor_value_info(n, TensorProto.FLOAT, [1, 16, 4, 4])
-        for n in ("x", nodes[-1].output[0])
-    ]
-    graph = onnx.helper.make_graph(nodes, "g", ends[:1], ends[1:])
-    model = onnx.helper.make_model(
-        graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 13)]
-    )
-    return with_weights(model, **weights)
-
-
-def assert_still_quantized(stages):
-    """A runtime makes an int8 operator only of one whose inputs all come from DequantizeLinear."""
-    for stage in stages or ():
-        nodes = proto(stage).graph.node
-        dequantized = {n.output[0] for n in nodes if n.op_type == "DequantizeLinear"}
-        for node in nodes:
-            if node.op_type in ("Conv", "Add"):
-                assert set(node.input) <= dequantized, f"{node.name} now runs in float"
-
-
 # The last window starts in the padding, so onnxruntime gives 2 windows.
 ROUNDING_POOL = "p = MaxPool<kernel_shape=[2], strides=[2], pads=[0, 1], ceil_mode=1>(x)"
 
 
-def four_bit(name, rows, columns, seed=0):
-    packed = np.random.default_rng(seed).integers(0, 256, (columns, rows // 32, 16), np.uint8)
-    return {name: packed, f"{name}s": np.full((columns, rows // 32), 0.25 / rows**0.5, np.float32)}
-
-
 def sizes(value):
     return [d.dim_param or d.dim_value or None for d in value.type.tensor_type.shape.dim]
-
-
-def projection(seed):
-    model = parse("g (float[N, 32] x) => (float[N, 32] y) { y = MatMul(x, w) }")
-    return with_weights(model, w=normal(32, 32, seed=seed))
-
-
-def two_normed_layers(norm, opset):
-    model = parse(
-        f"g (float[N, 8] x) => (float[N, 8] y) {{ a = {norm}(x, g0) b = Relu(a) c = {norm}(b, g1) y = Relu(c) }}",
-        opset=opset,
-    )
-    for number, node in enumerate(model.graph.node):
-        node.name = f"/layers.{number // 2}/{node.op_type}"
-    return with_weights(model, g0=normal(8), g1=normal(8, seed=1))
-
-
-def layers_that_round_activations(count=12, width=256):
-    """With accuracy_level=4, MatMulNBits rounds its first input to 8 bits."""
-    lines = ["h0 = Gather(table, ids)"]
-    weights = {"g": np.ones(width, np.float32), "table": normal(200, width)}
-    for i in range(count):
-        lines.append(
-            f"n{i} = LayerNormalization(h{i}, g)  h{i + 1} = com.microsoft.MatMulNBits"
-            f"<K={width}, N={width}, bits=4, block_size=32, accuracy_level=4>(n{i}, w{i}, w{i}s)"
-        )
-        weights |= four_bit(f"w{i}", width, width, seed=i)
-    text = f"g (int64[32] ids) => (float[32, {width}] h{count}) {{ {' '.join(lines)} }}"
-    return with_weights(parse(text, imports=MICROSOFT), **weights)
-
-
-def masked_cache(total):
-    """The mask is as long as the cache and the new rows together, and has a name of its own."""
-    return parse(f"""g (float[batch, sequence_length] x, float[batch, {total}] mask,
-            float[batch, past_sequence_length] past) => (float[rows, {total}] y) {{
-        present = Concat<axis=1>(past, x)  y = Concat<axis=0>(present, mask) }}""")
 
 
 BOUNDS = "int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] rest = {-1}"
@@ -171,18 +64,6 @@ CACHED = """step (float[seq] new, float[past] old, float["past + seq"] mask) => 
 
 
 # Typer expands arguments when os.name is "nt". Only typer is told so.
-AS_ON_WINDOWS = """
-import os, sys, typer.core
-class Windows:
-    name = "nt"
-    def __getattr__(self, key):
-        return getattr(os, key)
-for name in ("typer.core", "click.core"):
-    if name in sys.modules:
-        sys.modules[name].os = Windows()
-from onnxlink.cli import main
-main()
-"""
 
 
 def input_sizes(model):
@@ -190,24 +71,6 @@ def input_sizes(model):
         value.name: [d.dim_param or d.dim_value for d in value.type.tensor_type.shape.dim]
         for value in model.to_proto().graph.input
     }
-
-
-def on_windows(*args, cwd):
-    command = [sys.executable, "-c", AS_ON_WINDOWS, *args]
-    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=60)
-
-
-def attention(opset, mask):
-    return parse(
-        f"""g (float[1,2,3,4] q, float[1,2,3,4] k, float[1,2,3,4] v, {mask} mask)
-            => (float[1,2,3,4] y) {{ y = Attention(q, k, v, mask) }}""",
-        opset,
-        ir=11,
-    )
-
-
-def heads():
-    return {name: normal(1, 2, 3, 4, seed=seed) for seed, name in enumerate("qkv")}
 
 
 def two_target_tree():
@@ -248,41 +111,7 @@ def check_fix_keeps_the_answer(source, feeds, **sizes):
     assert_same(run(onnxlink.edit(source, fix=sizes), feeds), want)
 
 
-@pytest.fixture
-def folder(tmp_path):
-    text = "g (float[N] x) => (float[N] y) { a = Neg(x)  y = Abs(a) }"
-    onnx.save(parse(text), tmp_path / "m.onnx")
-    return tmp_path
-
-
-def with_two_sparse_weights():
-    source = parse("g (float[4] x) => (float[4] y) { a = Mul(x, first)  y = Mul(a, second) }")
-    for name in ("first", "second"):
-        values = onnx.numpy_helper.from_array(np.array([2], np.float32), name)
-        places = onnx.numpy_helper.from_array(np.array([1]))
-        source.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [4]))
-    for node in source.graph.node:
-        node.name = f"make_{node.output[0]}"
-    return source
-
-
 REFUSED = (Fail, InvalidArgument, RuntimeException)
-
-
-MEAN_OF_FOUR = """mean (float[4] s) => (float[1] o) <float[4] r> {
-    r = Relu(s)  h = Shape(r)  n = Cast<to=1>(h)  t = ReduceSum(r)  o = Div(t, n) }"""
-
-
-PIXELS = "pixels (float[2, 4] s) => (float[8] o) <int64[1] all = {-1}> { o = Reshape(s, all) }"
-
-
-SOFTMAX = "soft (float[N] s) => (float[N] o) { o = Softmax<axis=0>(s) }"
-
-
-NOISE = "noise (float[2] x) => (float[2] y) { a = Relu(x)  r = RandomUniformLike<high=1e-6>(x)  y = Add(a, r) }"
-
-
-X = {"x": normal(1, 32)}
 
 
 def ones(*shape):
@@ -297,65 +126,10 @@ def made(make):
         return None
 
 
-def check_guarded(model, good, bad):
-    """It takes what its sources take and refuses what they refuse, with and without optimizations."""
-    for optimize in (True, False):
-        run(model, good, optimize)
-        with pytest.raises(REFUSED):
-            run(model, bad, optimize)
-
-
-def holds(model, text):
-    return text in proto(model).SerializeToString()
-
-
 def layer(seed=0):
     model = parse("g (float[N, 32] x) => (float[N, 32] y) { a = Neg(x)  y = MatMul(a, w) }")
     model.graph.initializer.append(from_array(normal(32, 32, seed=seed), "w"))
     return model
-
-
-def trained():
-    model = layer()
-    info = model.training_info.add()
-    info.algorithm.CopyFrom(
-        onnx.parser.parse_graph("step () => (float[32, 32] new) { new = Neg(w) }")
-    )
-    info.update_binding.add(key="w", value="new")
-    return model
-
-
-def with_spare_function(body):
-    return parse(
-        'g (float[2] x) => (float[2] y) { y = Neg(x) } <domain: "lib", opset_import: ["": 18]> '
-        f"Spare (a, k) => (b) {{ b = {body} }}",
-        18,
-        imports=', "lib": 1',
-    )
-
-
-def two_layers():
-    model = parse(
-        "g (float[2] x) => (float[2] y) { a = Neg(x)  b = Abs(a)  c = Neg(b)  y = Abs(c) }"
-    )
-    for node, name in zip(model.graph.node, ["/l.0/Neg", "/l.0/Abs", "/l.1/Neg", "/l.1/Abs"]):
-        node.name = name
-    return model
-
-
-def save_with_data(model, path):
-    onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data")
-    return path.with_name(f"{path.name}.data")
-
-
-def save_linked_to_another_file(folder):
-    """As an archive with a hard link unpacks. onnx 1.24 refuses to read that."""
-    (folder / "download").mkdir()
-    (folder / "private").write_bytes(b"private!" * 512)
-    data = save_with_data(layer(), folder / "download/m.onnx")
-    data.unlink()
-    data.hardlink_to(folder / "private")
-    return folder / "download/m.onnx"
 
 
 def check_converted(source, opset, feeds):

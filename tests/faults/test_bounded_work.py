@@ -1,5 +1,7 @@
 """Every command ends quickly on small files whose work would double at each level."""
 
+from functools import cache
+
 import onnx
 import pytest
 from support import function, parse
@@ -32,6 +34,7 @@ def doubling(leaf, depth=40):
     return parse(text)
 
 
+@cache
 def nested_loops():
     model = parse("g (float[N] x) => (float[M] y) { t = Softplus(x)  y = Concat<axis=0>(t, t) }")
     for _ in range(24):
