@@ -32,7 +32,7 @@ def test_a_boundary_has_what_subgraphs_read_in_the_order_of_first_use():
 
 def test_a_subgraph_knows_the_weights_and_types_around_it():
     outer = regions_of(parse(BRANCHING))
-    regions = outer.inner(outer.index.nodes[3], 0)
+    regions = Regions(outer.facts.inner(outer.index.nodes[3])[0], outer)
     assert regions.of([1]) == Region([1], ["b"], ["u"], ["s"])
     assert regions.of([0, 1, 2]).activations + regions.of([0, 1, 2]).weights == ["b", "v"]
     assert types.describe(regions.facts.type_of("s")) == "float[N]"
@@ -43,7 +43,7 @@ def test_an_input_of_a_body_hides_an_outer_weight():
         parse("""g (int64 n) => (float y) <float w = {2}> { y = Loop(n, "", w) <
             body = b (int64 i, bool c, float w) => (bool c, float r) { r = Identity(w) }> }""")
     )
-    assert outer.inner(outer.index.nodes[0], 0).of([0]).activations == ["w"]
+    assert Regions(outer.facts.inner(outer.index.nodes[0])[0], outer).of([0]).activations == ["w"]
 
 
 def test_the_body_of_a_function():

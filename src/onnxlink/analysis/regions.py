@@ -48,10 +48,6 @@ class Regions:
         Index(copy.proto.graph).sort()
         return cls(Facts.of_model(copy))
 
-    def inner(self, node: NodeProto, position: int) -> Regions:
-        """The regions of `subgraphs(node)[position]`."""
-        return Regions(self.facts.inner(node, position), self)
-
     def of(self, positions: Iterable[int]) -> Region:
         index, inside = self.index, set(positions)
         ordered = sorted(inside)

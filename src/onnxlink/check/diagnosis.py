@@ -38,8 +38,8 @@ _PARTICULARS = re.compile(r"==> Context.*|\(.*?\)|name: .*|'[^']*'|\d+|\[\w+Erro
 _UNREAD_WEIGHT = "external tensors"  # inference wanted the values of a stub
 
 
-# onnx's inference copies all the values around each subgraph. Above this, that takes seconds.
-_MOST_COPIED_VALUES = 2_000_000
+# onnx's inference copies all the values around each subgraph, so its time is quadratic.
+_MOST_COPIED_VALUES = 500_000
 
 
 class Spot(NamedTuple):

@@ -47,7 +47,7 @@ class _Search:
             facts.infer_all()
             reasons = [(node, reason) for node, reason in facts.misfits if subgraphs(node)]
             for node in facts.index.nodes:
-                if callee_id(node) in functions:
+                if functions and callee_id(node) in functions:
                     self._visit_call(node, facts)
                 elif not subgraphs(node) and (reason := self._reason(node, facts)):
                     reasons.append((node, reason))

@@ -98,7 +98,7 @@ def shape_of(type_: TypeProto) -> Shape | None:
     return _shape_in(type_.SerializeToString())
 
 
-@lru_cache(maxsize=1024)  # a model has few distinct types, and each size is slow to read
+@lru_cache(maxsize=4096)  # a model has few distinct types, and each size is slow to read
 def _shape_in(serialized: bytes) -> Shape | None:
     tensor = tensor_part(TypeProto.FromString(serialized))
     if tensor is None or not tensor.HasField("shape"):

@@ -27,7 +27,7 @@ def branches(node: NodeProto) -> list[int] | None:
     if node.op_type != "If" or node.domain or len(node.input) != 1:
         return None
     names = [attribute.name for attribute in node.attribute[:] if attribute.HasField("g")]
-    if sorted(names) != ["else_branch", "then_branch"] or len(subgraphs(node)) != 2:
+    if sorted(names) != ["else_branch", "then_branch"] or len(node.attribute) != 2:
         return None
     return [names.index("then_branch"), names.index("else_branch")]
 
@@ -36,13 +36,13 @@ def outputs(node: Node, facts: Facts) -> list[Known] | None:
     """None for an unknown operator, and for a node that is malformed."""
     if (positions := branches(node.proto)) is not None:
         if (truth := node.input(0).truth) is not None:
-            return facts.inner(node.proto, positions[not truth]).results()
-        first, second = (facts.inner(node.proto, at).results() for at in positions)
+            return facts.inner(node.proto)[positions[not truth]].results()
+        first, second = (inner.results() for inner in facts.inner(node.proto))
         _require_same_types(first, second, "its branches give")
         return list(map(either, first, second))
     if (body := _body(node)) is None:
         return None
-    inner = facts.inner(node.proto, 0)
+    (inner,) = facts.inner(node.proto)
     given, results = [inner.exported(value.name) for value in body.input], inner.results()
     if node.op_type == "SequenceMap":
         return [Known(each.element, each.shape, container=_SEQUENCE) for each in results]

@@ -154,12 +154,14 @@ class Facts(Surroundings):
 
     def infer_all(self) -> None:
         """Complete `misfits` and `equalities`."""
-        for name in self._producers:
-            self.known(name)
+        for name, node in self._producers.items():
+            if name not in self._known:
+                self._infer(node)
 
     @lazy
     def types_in_use(self) -> set[str] | None:
         """The types of the graph's values as schemas spell them, if all are known."""
+        self.infer_all()
         names = [*self._producers, *self._stored, *self._given]
         found = {(known.element, known.container) for known in map(self.known, names)}
         if not all(element for element, _ in found):
@@ -168,24 +170,24 @@ class Facts(Surroundings):
 
     # Subgraphs and calls
 
-    def inner(self, node: NodeProto, position: int) -> Facts:
-        """The facts of `subgraphs(node)[position]`."""
+    def inner(self, node: NodeProto) -> list[Facts]:
+        """The facts of each of the node's subgraphs."""
 
         def inputs() -> list[Known]:
             view = self.view(node)
             return [] if view is None else control.body_inputs(view, self)
 
-        name = next(filter(None, node.output), "")
+        name = next(filter(None, node.output[:]), "")
         if not name or name not in self._inner:
             self._inner[name] = [self._inside(graph, inputs) for graph in subgraphs(node)]
-        return self._inner[name][position]
+        return self._inner[name]
 
     def with_subgraphs(self) -> Iterator[Facts]:
         """These facts, and then those of every graph inside."""
         yield self
         for node in self.index.nodes:
-            for position in range(len(subgraphs(node))):
-                yield from self.inner(node, position).with_subgraphs()
+            for inner in self.inner(node) if node.attribute else ():
+                yield from inner.with_subgraphs()
 
     def attempt(self, body: GraphProto, inputs: Sequence[Known]) -> Facts:
         """The facts of a loop's body, if its inputs were these."""
@@ -287,7 +289,7 @@ class Facts(Surroundings):
         ):
             if (view := self.view(node)) is None:
                 return Outcome(())
-            if subgraphs(node):
+            if self.inner(node):
                 try:
                     return Outcome(control.outputs(view, self) or ())
                 except Misfit as reason:

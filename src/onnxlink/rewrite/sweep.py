@@ -110,8 +110,8 @@ class Sweep:
         copy = None
         if not place.is_replacement and subgraphs(node):
             draft = copy_of(node)
-            for position, graph in enumerate(subgraphs(draft)):
-                if self.rewrite_graph(graph, place.inside(place.facts.inner(node, position))):
+            for graph, facts in zip(subgraphs(draft), place.facts.inner(node), strict=True):
+                if self.rewrite_graph(graph, place.inside(facts)):
                     copy = draft
         if self._entered and (id_ := callee_id(node)) in self._entered:
             function = self.context.calls.functions[id_]

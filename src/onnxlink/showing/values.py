@@ -10,7 +10,7 @@ from onnxlink._text import counted
 from onnxlink.analysis.lookup import Lookup
 from onnxlink.analysis.regions import Regions
 from onnxlink.graph.calls import callee_id, display_name
-from onnxlink.graph.walk import defined_names, describe_node, subgraphs
+from onnxlink.graph.walk import defined_names, describe_node
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import Known
 from onnxlink.showing.table import table
@@ -45,8 +45,8 @@ def _rows(regions: Regions, glob: str, inside: str | None) -> Iterator[Row]:
             "inside": inside,
         }
     for node in index.nodes:
-        for position in range(len(subgraphs(node))):
-            yield from _rows(regions.inner(node, position), glob, inside or describe_node(node))
+        for facts in regions.facts.inner(node):
+            yield from _rows(Regions(facts, regions), glob, inside or describe_node(node))
 
 
 def _remarks(row: Row) -> str:

@@ -162,7 +162,7 @@ class _Study:
                 if needs := given[0].true_if if is_then else given[0].false_if:
                     self.usage.paths.append(inner := dict(needs) | path)
             own = dict(zip((value.name for value in graph.input), given, strict=False))
-            self._visit(facts.inner(node, position), ChainMap(own, flows), inner)
+            self._visit(facts.inner(node)[position], ChainMap(own, flows), inner)
 
     def _note_uses(self, node: NodeProto, given: list[_Flow], facts: Facts) -> None:
         def roles(position: int) -> list[Role]:

@@ -48,8 +48,8 @@ def controls_of(model: Artifact) -> list[Control]:
 def _controls(facts: Facts) -> Iterator[Control]:
     for node in filter(_is_control, facts.graph.node):
         yield Control(node, facts)
-        for position in range(len(subgraphs(node))):
-            yield from _controls(facts.inner(node, position))
+        for inner in facts.inner(node):
+            yield from _controls(inner)
 
 
 def _is_control(node: NodeProto) -> bool:

@@ -107,7 +107,7 @@ def _spread(facts: Facts, outer: Mapping[str, Trait], inputs: list[Trait]) -> Ma
 
 def _through_subgraphs(node: NodeProto, facts: Facts, known: Mapping[str, Trait]) -> list[Trait]:
     def results(position: int, inputs: list[Trait]) -> list[Trait]:
-        inner = facts.inner(node, position)
+        inner = facts.inner(node)[position]
         found = _spread(inner, known, inputs)
         return [found.get(value.name, NONE) for value in inner.graph.output]
 

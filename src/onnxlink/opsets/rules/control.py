@@ -17,7 +17,7 @@ def if_down_11(node: Rewrite) -> None:
     """Both branches had to give the same shapes, so inference takes a size from either."""
     if len(subgraphs(node.original)) != 2 or node.place.is_replacement:
         return
-    first, second = (node.facts.inner(node.original, position) for position in (0, 1))
+    first, second = node.facts.inner(node.original)
     for one, other in zip(first.graph.output, second.graph.output, strict=False):
         shapes = _branch_shape(first, one), _branch_shape(second, other)
         require(shapes[0] == shapes[1], "its branches may give different shapes")
@@ -70,7 +70,7 @@ def scan_down_16(node: Rewrite) -> None:
     """onnxruntime needs the ranks of the body's outputs, and older inference finds fewer."""
     if not subgraphs(node.original) or node.place.is_replacement or not node.place.may_rewrite:
         return
-    facts = node.facts.inner(node.original, 0)
+    facts = node.facts.inner(node.original)[0]
     for output in subgraphs(node.node)[0].output:
         if types.shape_of(output.type) is None and facts.shape_of(output.name) is not None:
             output.type.CopyFrom(facts.known(output.name).as_type(lambda _: None))
