@@ -173,7 +173,7 @@ def one_file(megabytes):
 
 
 def after_start_up(title, scale, folder, peer, *arguments):
-    command = [sys.executable, HERE / "parting.py", *arguments]
+    command = [sys.executable, HERE / "splitting.py", *arguments]
     ours, theirs = map(float, subprocess.check_output(command, cwd=folder).split())
     return row(f"{title}, taking turns after start-up", scale, Figure(ours), {peer: Figure(theirs)})
 

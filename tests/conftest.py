@@ -13,7 +13,7 @@ IN_CI = bool(os.environ.get("CI"))
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if is_hypothesis_test(getattr(item, "obj", None)):
+        if is_hypothesis_test(getattr(item, "obj", None)) or item.get_closest_marker("large"):
             item.add_marker(pytest.mark.exhaustive)
     if not IN_CI and "large" not in config.getoption("markexpr"):
         for item in items:

@@ -8,7 +8,7 @@ from support import ROOT, dense, parse, run
 from onnxlink import version_converter
 from onnxlink.compat.prefix import Prefix, prefix_everything
 from onnxlink.fast import NodeTable, declared_sizes, nodes_mentioning, nodes_of_each_kind
-from onnxlink.opsets.converter import Converter
+from onnxlink.opsets.node_converter import Converter
 from onnxlink.rewrite.sweep import Sweep
 from onnxlink.storage.skeleton import Skeleton
 

@@ -16,16 +16,16 @@ if TYPE_CHECKING:
     from onnxlink.api.edit import edit
     from onnxlink.api.extract import extract
     from onnxlink.api.glue import op, parse
+    from onnxlink.api.handles import Part, Value
     from onnxlink.api.inline import inline
     from onnxlink.api.model import Model, load
     from onnxlink.api.outline import outline
     from onnxlink.api.pipeline import Pipeline
     from onnxlink.api.replace import replace
     from onnxlink.api.split import split
-    from onnxlink.api.values import Part, Value
     from onnxlink.api.verify import verify
     from onnxlink.verifying.diff import Diff
-    from onnxlink.verifying.verifier import Verification
+    from onnxlink.verifying.verify import Verification
 
 __version__ = "0.2.0"
 
@@ -70,9 +70,9 @@ _HOMES = {
     "api.glue": ("op", "parse"),
     "api.model": ("Model", "load"),
     "api.pipeline": ("Pipeline",),
-    "api.values": ("Part", "Value"),
+    "api.handles": ("Part", "Value"),
     "verifying.diff": ("Diff",),
-    "verifying.verifier": ("Verification",),
+    "verifying.verify": ("Verification",),
 }
 
 if not TYPE_CHECKING:

@@ -48,7 +48,7 @@ def parse_size(text: str) -> int:
 
 
 def names_a_folder(path: str) -> bool:
-    """Whether a path ends in `/` or `/.`, both of which pathlib drops."""
+    """True if a path ends in `/` or `/.`, both of which pathlib drops."""
     return os.path.basename(path) in ("", ".", "..")
 
 

@@ -6,7 +6,7 @@ from onnx import ModelProto
 
 from onnxlink import _errors
 from onnxlink.check.faults import check_against as _check_against
-from onnxlink.opsets.target import requested_versions as _requested_versions
+from onnxlink.opsets.versions import requested_versions as _requested_versions
 from onnxlink.passes import convert as _convert
 from onnxlink.passes.normalize import borrowed as _borrowed
 

@@ -4,7 +4,7 @@ import json
 
 import onnx
 from onnx import helper
-from parting.helpers import BRANCHING, HIDDEN, LLAMA, VIT, stack
+from splitting.helpers import BRANCHING, HIDDEN, LLAMA, VIT, stack
 from support import MODELS, cli, parse, save, unary
 
 

@@ -138,7 +138,7 @@ def test_the_fast_routes_agree_with_their_plain_twins(model):
     with twins.in_place_of_the_fast_routes():
         assert stamped == inliner.inline_local_functions(model)
     for owner in (model.graph, *model.functions):
-        twins.assert_census_agrees(owner)
+        twins.assert_scan_agrees(owner)
 
 
 @examples

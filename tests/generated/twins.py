@@ -71,14 +71,14 @@ def declared_in(level):
     return names | {value.name for value in (*level.input, *level.output, *level.initializer)}
 
 
-def assert_census_agrees(owner):
-    census, nodes = NameScan(owner), [node for level in levels(owner) for node in level.node]
-    assert census.node_count == len(nodes)
-    assert census.has_subgraphs == (len(list(levels(owner))) > 1)
-    assert set(census.value_names()) == set().union(*map(declared_in, levels(owner)))
-    assert set(census.top_value_names()) == declared_in(owner)
-    assert Counter(census.read_names()) == Counter(name for node in nodes for name in node.input)
-    assert set(census.node_names()) - {""} == {node.name for node in nodes} - {""}
-    assert census.written_domains() == {node.domain for node in nodes}
+def assert_scan_agrees(owner):
+    scan, nodes = NameScan(owner), [node for level in levels(owner) for node in level.node]
+    assert scan.node_count == len(nodes)
+    assert scan.has_subgraphs == (len(list(levels(owner))) > 1)
+    assert set(scan.value_names()) == set().union(*map(declared_in, levels(owner)))
+    assert set(scan.top_value_names()) == declared_in(owner)
+    assert Counter(scan.read_names()) == Counter(name for node in nodes for name in node.input)
+    assert set(scan.node_names()) - {""} == {node.name for node in nodes} - {""}
+    assert scan.written_domains() == {node.domain for node in nodes}
     top = Counter((node.domain, node.op_type, node.overload) for node in owner.node)
     assert NodeTable(owner).operators() == top

@@ -4,7 +4,7 @@ import numpy as np
 from support import assert_close, checked, names, parse, refused, run, weights
 
 import onnxlink
-from onnxlink.opsets.converter import Converter
+from onnxlink.opsets.node_converter import Converter
 
 
 def test_a_type_is_refused_after_another_has_passed():

@@ -161,7 +161,7 @@ def test_a_difference_under_the_default_optimizations_fails_float32(monkeypatch)
 
 
 def test_values_that_outgrow_memory_end_a_replay(monkeypatch):
-    monkeypatch.setattr("onnxlink.origins.looped._MOST_BYTES", 10**5)
+    monkeypatch.setattr("onnxlink.origins.loop._MOST_BYTES", 10**5)
     step = parse("s (float[N] x) => (float[M] y) { y = Concat<axis=0>(x, x) }")
     with pytest.warns(onnxlink.LinkWarning, match="outgrow"):
         onnxlink.loop(step, carry={"y": "x"}, count=100, verify=True)

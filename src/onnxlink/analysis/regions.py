@@ -63,7 +63,7 @@ class Regions:
         return Region(ordered, activations, list(filter(self.is_weight, inputs)), outputs)
 
     def is_weight(self, name: str) -> bool:
-        """Whether the value is an initializer or a Constant, or only another form of those."""
+        """True if the value is an initializer or a Constant, or only another form of those."""
         if self._outer is not None and name not in self.index.defined:
             return self._outer.is_weight(name)
         return name in self._weights

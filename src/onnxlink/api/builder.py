@@ -11,9 +11,9 @@ from onnxlink._errors import LinkError, suggestion
 from onnxlink._patterns import filled, select
 from onnxlink._report import Report
 from onnxlink.api.finishing import finished_link
+from onnxlink.api.handles import Value, feed_of
 from onnxlink.api.model import Model
 from onnxlink.api.spelling import split_end, split_output
-from onnxlink.api.values import Value, feed_of
 from onnxlink.glue.fitting import has_open_ports, is_glue, untyped_inputs
 from onnxlink.glue.placing import placed, with_constants
 from onnxlink.graph import types
@@ -22,9 +22,9 @@ from onnxlink.linking.advice import behind_zipmap
 from onnxlink.linking.parts import End, Feed, WiredPart
 from onnxlink.linking.pruning import prune_parts
 from onnxlink.linking.wiring import Chosen, Wiring
-from onnxlink.opsets.target import Opset, requested_versions
+from onnxlink.opsets.versions import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.wired import Wired
+from onnxlink.origins.link import Wired
 from onnxlink.passes import merge_common as merging
 from onnxlink.showing.diagram import Diagram
 

@@ -8,7 +8,7 @@ from onnxlink._patterns import as_list
 from onnxlink.api.blueprint import Blueprint, name_parts
 from onnxlink.api.builder import Outputs
 from onnxlink.api.model import Model, Source, part_of
-from onnxlink.opsets.target import Opset
+from onnxlink.opsets.versions import Opset
 
 
 def chain(

@@ -15,11 +15,11 @@ from onnxlink.linking.control.loop import link_loop
 from onnxlink.linking.control.loop_plan import plan_loop
 from onnxlink.linking.control.switch import link_switch
 from onnxlink.linking.parts import WiredPart
-from onnxlink.opsets.target import Opset, requested_versions
+from onnxlink.opsets.versions import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.looped import Looped
-from onnxlink.origins.repeated import Repeated
-from onnxlink.origins.switched import Switched
+from onnxlink.origins.for_each import Repeated
+from onnxlink.origins.loop import Looped
+from onnxlink.origins.switch import Switched
 from onnxlink.storage.damage import deepening
 
 

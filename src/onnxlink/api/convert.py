@@ -10,7 +10,7 @@ from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of
 from onnxlink.check.faults import check_against
 from onnxlink.graph.imports import Versions
-from onnxlink.opsets.target import Opset, requested_versions
+from onnxlink.opsets.versions import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.single import Given, Transformed, variant
 from onnxlink.passes.convert import convert as convert_pass

@@ -18,8 +18,7 @@ from onnxlink.glue.fitting import fitted, is_glue
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.index import Index
 from onnxlink.origins.artifact import Artifact, Values
-from onnxlink.origins.edited import Edited
-from onnxlink.passes.declarations import redeclare
+from onnxlink.origins.edit import Edited
 from onnxlink.passes.descriptions import drop_training_info
 from onnxlink.passes.edit.bind import bind_values, withdraw_declarations
 from onnxlink.passes.edit.fix import Sizes
@@ -28,6 +27,7 @@ from onnxlink.passes.edit.metadata import set_metadata, strip_descriptions
 from onnxlink.passes.edit.rename import rename_values
 from onnxlink.passes.fold import fold
 from onnxlink.passes.pin_sizes import pin_sizes
+from onnxlink.passes.redeclare import redeclare
 from onnxlink.storage.skeleton import Skeleton
 
 

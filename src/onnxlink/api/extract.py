@@ -13,9 +13,9 @@ from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of
 from onnxlink.check.faults import check_against
 from onnxlink.graph import types
-from onnxlink.opsets.target import Opset, requested_versions
+from onnxlink.opsets.versions import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.extracted import Extracted
+from onnxlink.origins.extract import Extracted
 from onnxlink.passes.convert import convert as convert_pass
 from onnxlink.passes.convert import on_a_copy
 from onnxlink.passes.extract import Piece

@@ -12,10 +12,10 @@ from onnxlink.check.faults import check_against
 from onnxlink.glue.fitting import is_glue
 from onnxlink.linking.producer import pass_on_identity
 from onnxlink.origins.artifact import Artifact
-from onnxlink.passes.declarations import drop_stale_shapes
 from onnxlink.passes.dedupe import store_once
 from onnxlink.passes.ir_version import settle_link
 from onnxlink.passes.pin_sizes import pin_sizes
+from onnxlink.passes.redeclare import drop_stale_shapes
 
 
 def finished(artifact: Artifact, report: Report, *, verified: bool) -> Model:

@@ -15,7 +15,7 @@ from onnxlink.graph import schemas
 from onnxlink.graph.calls import FunctionId, callee_id, function_id, spellings
 from onnxlink.graph.imports import canonical
 from onnxlink.graph.walk import describe_node, model_nodes
-from onnxlink.opsets.target import Opset, requested_versions
+from onnxlink.opsets.versions import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.passes.expand import Expansion
 from onnxlink.passes.inline import Inlining

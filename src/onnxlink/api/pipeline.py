@@ -12,14 +12,14 @@ from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError, listing
 from onnxlink.api import glue
 from onnxlink.api.builder import Builder, Outputs
+from onnxlink.api.handles import Part, Value, feed_of
 from onnxlink.api.model import Model, Source, part_of
-from onnxlink.api.values import Part, Value, feed_of
 from onnxlink.glue.header import DEFAULT_OPSET
 from onnxlink.glue.placing import offering
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.names import Names
 from onnxlink.linking.parts import End, Feed
-from onnxlink.opsets.target import Opset
+from onnxlink.opsets.versions import Opset
 from onnxlink.origins.artifact import Artifact
 from onnxlink.showing import drawing
 

@@ -8,7 +8,7 @@ from onnxlink._errors import LinkError, about, is_whole_number
 from onnxlink.api.extract import name_list, piece_artifact
 from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of
-from onnxlink.opsets.target import Opset
+from onnxlink.opsets.versions import Opset
 from onnxlink.origins.artifact import Artifact
 from onnxlink.passes.extract.extractor import Extractor
 from onnxlink.passes.split import Cuts

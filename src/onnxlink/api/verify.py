@@ -8,9 +8,8 @@ from typing import Any
 
 from onnxlink._errors import VerificationError, warn
 from onnxlink.api.model import Model, artifact_of
-from onnxlink.verifying import verifier
 from onnxlink.verifying.request import Libraries, Request
-from onnxlink.verifying.verifier import Verification
+from onnxlink.verifying.verify import Verification, verify_against_sources
 
 
 def verify(
@@ -39,7 +38,7 @@ def verified(
     model: Model, request: Request, *, strict: bool, written: Path | None = None
 ) -> Verification:
     """`verify`, on the file that the model was `written` to if there is one."""
-    outcome, warnings = verifier.verify(artifact_of(model), request, written)
+    outcome, warnings = verify_against_sources(artifact_of(model), request, written)
     model.report.verification = str(outcome).splitlines()
     if not outcome:
         warnings.append(f"The result is not verified: {outcome.reason}")

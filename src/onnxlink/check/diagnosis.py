@@ -91,9 +91,8 @@ def diagnose(skeleton: Skeleton, *, is_source: bool = False) -> list[Fault]:
     if message := structure_error(model):
         faults = list(_structure_faults(model)) or [_fault(message, Spot(""))]
     unsound = {fault.place for fault in faults}
-    for node, reason, is_in_function, value in node_faults(
-        Facts.of_model(skeleton), with_doubts=is_source
-    ):
+    facts = Facts.of_model(skeleton)
+    for node, reason, value, is_in_function in node_faults(facts, with_doubts=is_source):
         if _place_of(node) not in unsound:
             fault = _fault(reason, Spot(value) if value else _place_of(node), is_in_function)
             faults.append(replace(fault, message=f"{describe_node(node)}: {fault.message}"))

@@ -23,76 +23,68 @@ from onnxlink.infer.operators import ONNX_FAILURES, ask_onnx
 class NodeFault(NamedTuple):
     node: NodeProto
     reason: str
-    is_in_function: bool = False
-    value: str = ""  # if the fault is that this output is declared with a wrong shape
+    value: str  # the output that is declared with a wrong shape, if that is the fault
+    is_in_function: bool
 
 
-def node_faults(facts: Facts, *, with_doubts: bool = False) -> list[NodeFault]:
+def node_faults(main: Facts, *, with_doubts: bool = False) -> list[NodeFault]:
     """With `with_doubts`, a declared shape that is not proved counts as wrong."""
-    search = _Search(with_doubts)
-    search.visit(facts, is_in_function=False)
-    return search.found
+    found: list[NodeFault] = []
+    functions, calls, reasons = main.context.functions, Variants[None](), dict[Hashable, str]()
 
+    def visit_call(call: NodeProto, caller: Facts) -> None:
+        site = CallSite.of(call, functions[callee_id(call)], caller)
+        calls.get(callee_id(call), site, lambda: visit(caller.of_body(call, site)))
 
-class _Search:
-    def __init__(self, with_doubts: bool) -> None:
-        self.found: list[NodeFault] = []
-        self._with_doubts = with_doubts
-        self._calls: Variants[None] = Variants()
-        self._reasons: dict[Hashable, str] = {}
-
-    def visit(self, root: Facts, *, is_in_function: bool) -> None:
-        functions = root.context.functions
+    def visit(root: Facts) -> None:
         for facts in root.with_subgraphs():
             facts.infer_all()
-            reasons = [(node, reason) for node, reason in facts.misfits if subgraphs(node)]
+            faults = [(node, reason, "") for node, reason in facts.misfits if subgraphs(node)]
             for node in facts.index.nodes:
                 if functions and callee_id(node) in functions:
-                    self._visit_call(node, facts)
-                elif not subgraphs(node) and (reason := self._reason(node, facts)):
-                    reasons.append((node, reason))
-            self.found += [NodeFault(node, reason, is_in_function) for node, reason in reasons]
-            self.found += self._wrong_declarations(facts, is_in_function)
+                    visit_call(node, facts)
+                elif not subgraphs(node) and (reason := _reason(node, facts, reasons)):
+                    faults.append((node, reason, ""))
+            faults += _wrong_declarations(facts, with_doubts)
+            found.extend(NodeFault(*fault, is_in_function=root is not main) for fault in faults)
 
-    def _visit_call(self, call: NodeProto, facts: Facts) -> None:
-        site = CallSite.of(call, facts.context.functions[callee_id(call)], facts)
-        self._calls.get(
-            callee_id(call),
-            site,
-            lambda: self.visit(facts.of_body(call, site), is_in_function=True),
-        )
+    visit(main)
+    return found
 
-    def _reason(self, node: NodeProto, facts: Facts) -> str:
-        if (view := facts.view(node)) is None or not all(k.has_type for k in view.inputs if k):
-            return ""
-        if (schema := schemas.schema_at(node.domain, node.op_type, view.version)) is None:
-            return ""
-        inputs = [k and k._replace(shape=k.onnx_shape or k.shape) for k in view.inputs]
-        written = [attribute.SerializeToString() for attribute in view.proto.attribute[:]]
-        key = node.domain, node.op_type, view.version, view.output_count, *inputs, *written
-        if key not in self._reasons:
-            try:
-                ask_onnx(view.proto, schema, inputs)
-                self._reasons[key] = ""
-            except ONNX_FAILURES as error:
-                self._reasons[key] = str(error).splitlines()[0].rpartition("Error] ")[2]
-        return self._reasons[key]
 
-    def _wrong_declarations(self, facts: Facts, is_in_function: bool) -> Iterator[NodeFault]:
-        for value in declarations(facts.graph):
-            node, known = facts.index.producer(value.name), facts.known(value.name)
-            if node is None or not known.has_type:
-                continue
-            found, shape = declaration_of(known._replace(values=None)), types.shape_of(value.type)
-            is_doubted = (
-                self._with_doubts
-                and shape is not None
-                and (known.shape is None or wrong_axes(shape, known.shape, needs_proof=True))
+def _reason(node: NodeProto, facts: Facts, reasons: dict[Hashable, str]) -> str:
+    """Why onnx rejects the node. `reasons` remembers its answers."""
+    if (view := facts.view(node)) is None or not all(k.has_type for k in view.inputs if k):
+        return ""
+    if (schema := schemas.schema_at(node.domain, node.op_type, view.version)) is None:
+        return ""
+    inputs = [k and k._replace(shape=k.onnx_shape or k.shape) for k in view.inputs]
+    written = [attribute.SerializeToString() for attribute in view.proto.attribute[:]]
+    key = node.domain, node.op_type, view.version, view.output_count, *inputs, *written
+    if key not in reasons:
+        try:
+            ask_onnx(view.proto, schema, inputs)
+            reasons[key] = ""
+        except ONNX_FAILURES as error:
+            reasons[key] = str(error).splitlines()[0].rpartition("Error] ")[2]
+    return reasons[key]
+
+
+def _wrong_declarations(facts: Facts, with_doubts: bool) -> Iterator[tuple[NodeProto, str, str]]:
+    for value in declarations(facts.graph):
+        node, known = facts.index.producer(value.name), facts.known(value.name)
+        if node is None or not known.has_type:
+            continue
+        found, shape = declaration_of(known._replace(values=None)), types.shape_of(value.type)
+        is_doubted = False
+        if with_doubts and shape is not None:
+            is_doubted = known.shape is None or bool(
+                wrong_axes(shape, known.shape, needs_proof=True)
             )
-            if is_doubted or (value.type != found and types.conflict(value.type, found)):
-                is_kind = types.kind_conflict(value.type, found)
-                reason = (
-                    f"a declared {'type' if is_kind else 'shape'} is wrong ({value.name!r} is "
-                    f"declared {types.describe(value.type)} and is {known.describe()})"
-                )
-                yield NodeFault(node, reason, is_in_function, "" if is_kind else value.name)
+        if is_doubted or (value.type != found and types.conflict(value.type, found)):
+            is_kind = types.kind_conflict(value.type, found)
+            reason = (
+                f"a declared {'type' if is_kind else 'shape'} is wrong ({value.name!r} is "
+                f"declared {types.describe(value.type)} and is {known.describe()})"
+            )
+            yield node, reason, "" if is_kind else value.name

@@ -1,4 +1,4 @@
-"""Whether a value fits the port that it is to feed."""
+"""Checking that a value fits the port that it is to feed."""
 
 from __future__ import annotations
 
@@ -33,5 +33,5 @@ def require_fit(
 
 
 def may_miss_fixed_sizes(given: TypeProto, wanted: TypeProto) -> bool:
-    """Whether a value may lack a size that a part's input fixes, and that a graft cannot check."""
+    """True if a value may lack a size that a part's input fixes, and that a graft cannot check."""
     return not types.fixed_sizes(wanted).items() <= types.fixed_sizes(given).items()

@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 from onnxlink._report import fold_runs
 from onnxlink._text import counted, printable, readable_size
 from onnxlink.api.model import Model, artifact_of
-from onnxlink.cli import terminal, verifying
+from onnxlink.cli import terminal, verify
 from onnxlink.cli.settings import Delivery
 from onnxlink.graph.walk import node_count
 from onnxlink.showing import drawing, summary
 from onnxlink.showing.diagram import Diagram
 from onnxlink.storage import destination, staging, writer
 from onnxlink.storage.skeleton import Skeleton
-from onnxlink.verifying.verifier import Verification
+from onnxlink.verifying.verify import Verification
 
 MOST_LINES_OF_A_KIND = 8
 
@@ -62,7 +62,7 @@ def verified_if_asked(
 ) -> Verification | None:
     if not settings.verifies:
         return None
-    return verifying.verify_result(model, settings, staged.path if staged else None)
+    return verify.verify_result(model, settings, staged.path if staged else None)
 
 
 def result_data(
@@ -76,7 +76,7 @@ def result_data(
         "nodes": node_count(skeleton.proto),
         "weight_bytes": skeleton.weight_bytes(),
         "written": [] if staged is None else list(map(str, staged.targets)),
-        "verification": None if outcome is None else verifying.as_data(outcome),
+        "verification": None if outcome is None else verify.as_data(outcome),
     }
 
 

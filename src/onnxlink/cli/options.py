@@ -40,8 +40,8 @@ def _dimension(text: str) -> tuple[str, int]:
 
 
 size_flag = partial(flag, "SIZE", parser=size_in_bytes)
-writing = {"rich_help_panel": "Writing"}
-verifying = {"rich_help_panel": "Verifying"}
+WRITING = {"rich_help_panel": "Writing"}
+VERIFYING = {"rich_help_panel": "Verifying"}
 
 In = Annotated[Path, Argument(metavar="IN", help="The model to read.")]
 Json = Annotated[bool, toggle("--json", "Print as JSON.")]
@@ -49,13 +49,13 @@ Opset = Annotated[int | None, flag("N", "The opset of the result.")]
 Dedupe = Annotated[
     bool | None, toggle("--dedupe/--no-dedupe", "Store equal weights once (the default).")
 ]
-Inputs = Annotated[Path | None, flag("FILE.npz", "Inputs to verify with.", "--inputs", **verifying)]
+Inputs = Annotated[Path | None, flag("FILE.npz", "Inputs to verify with.", "--inputs", **VERIFYING)]
 _DIM = "A size to verify with. To fix it in the model, use `edit --fix`."
-Dims = Annotated[list[Any] | None, flag("NAME=SIZE", _DIM, "--dim", parser=_dimension, **verifying)]
-Rtol = Annotated[float | None, flag("X", "Relative tolerance.", min=0, **verifying)]
-Atol = Annotated[float | None, flag("X", "Absolute tolerance.", min=0, **verifying)]
+Dims = Annotated[list[Any] | None, flag("NAME=SIZE", _DIM, "--dim", parser=_dimension, **VERIFYING)]
+Rtol = Annotated[float | None, flag("X", "Relative tolerance.", min=0, **VERIFYING)]
+Atol = Annotated[float | None, flag("X", "Absolute tolerance.", min=0, **VERIFYING)]
 CustomOps = Annotated[
-    list[Path] | None, flag("LIBRARY", "A library of custom operators.", **verifying)
+    list[Path] | None, flag("LIBRARY", "A library of custom operators.", **VERIFYING)
 ]
 
 

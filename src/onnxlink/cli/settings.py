@@ -10,7 +10,7 @@ from typing import Annotated, TypeVar
 import typer
 
 from onnxlink.cli import options
-from onnxlink.cli.options import Texts, flag, size_flag, toggle, verifying, with_flags, writing
+from onnxlink.cli.options import VERIFYING, WRITING, Texts, flag, size_flag, toggle, with_flags
 
 _OUTPUT = "An output or inner value to keep. Default: all unread outputs."
 _MERGE_COMMON = "Compute once what several parts compute alike."
@@ -36,25 +36,25 @@ class Choices:
 
 @dataclass(frozen=True)
 class Delivery:
-    out: Annotated[str | None, flag("OUT", "The file to write.", "--out", "-o", **writing)] = None
-    ir_version: Annotated[int | None, flag("N", _IR_VERSION, **writing)] = None
+    out: Annotated[str | None, flag("OUT", "The file to write.", "--out", "-o", **WRITING)] = None
+    ir_version: Annotated[int | None, flag("N", _IR_VERSION, **WRITING)] = None
     external_data: Annotated[
-        bool | None, toggle("--external-data/--no-external-data", _EXTERNAL_DATA, **writing)
+        bool | None, toggle("--external-data/--no-external-data", _EXTERNAL_DATA, **WRITING)
     ] = None
-    data_file: Annotated[str | None, flag("NAME", _DATA_FILE, **writing)] = None
-    max_data_size: Annotated[int | None, size_flag(_MAX_DATA_SIZE, **writing)] = None
-    dry_run: Annotated[bool, toggle("--dry-run", _DRY_RUN, **writing)] = False
-    diagram: Annotated[Path | None, flag("FILE", _DIAGRAM, **writing)] = None
-    json: Annotated[bool, toggle("--json", "Print as JSON.", **writing)] = False
-    quiet: Annotated[bool, toggle("--quiet", "No report and no progress bar.", "-q", **writing)] = (
+    data_file: Annotated[str | None, flag("NAME", _DATA_FILE, **WRITING)] = None
+    max_data_size: Annotated[int | None, size_flag(_MAX_DATA_SIZE, **WRITING)] = None
+    dry_run: Annotated[bool, toggle("--dry-run", _DRY_RUN, **WRITING)] = False
+    diagram: Annotated[Path | None, flag("FILE", _DIAGRAM, **WRITING)] = None
+    json: Annotated[bool, toggle("--json", "Print as JSON.", **WRITING)] = False
+    quiet: Annotated[bool, toggle("--quiet", "No report and no progress bar.", "-q", **WRITING)] = (
         False
     )
-    verify: Annotated[bool | None, toggle("--verify/--no-verify", _VERIFY, **verifying)] = None
+    verify: Annotated[bool | None, toggle("--verify/--no-verify", _VERIFY, **VERIFYING)] = None
     inputs_file: options.Inputs = None
     dims: options.Dims = None
     rtol: options.Rtol = None
     atol: options.Atol = None
-    strict: Annotated[bool | None, toggle("--strict", _STRICT, **verifying)] = None
+    strict: Annotated[bool | None, toggle("--strict", _STRICT, **VERIFYING)] = None
     custom_ops: options.CustomOps = None
     recipe: Path | None = None
 

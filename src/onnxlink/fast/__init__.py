@@ -11,7 +11,7 @@ from onnxlink.fast.columns import (
     nodes_mentioning,
     nodes_of_each_kind,
 )
-from onnxlink.fast.declarations import declared_sizes
+from onnxlink.fast.dimensions import declared_sizes
 from onnxlink.fast.flat_bodies import FlatBody, prefixed
 from onnxlink.fast.name_scan import NameScan
 from onnxlink.fast.order import is_surely_sorted

@@ -118,7 +118,7 @@ class NodeTable:
         return found
 
     def reads_ahead(self, producers: dict[bytes, int]) -> bool:
-        """Whether some node has an input that is not made before it."""
+        """True if some node has an input that is not made before it."""
         cells, end = self.cells("input"), -2
         made_at = np.fromiter(
             map((producers | {ROW_END: end}).get, cells, repeat(-1)), int, len(cells)

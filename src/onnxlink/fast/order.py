@@ -1,4 +1,4 @@
-"""Whether a graph is in topological order, without touching its nodes one by one."""
+"""Checking the order of a graph without touching its nodes one by one."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ def is_glue(artifact: Artifact) -> bool:
 
 
 def has_open_ports(artifact: Artifact) -> bool:
-    """Whether it is an operator, which takes as many values as the place where it is used has."""
+    """True if it is an operator, which takes as many values as the place where it is used has."""
     return isinstance(artifact.origin, Glued) and artifact.origin.form == "operator"
 
 

@@ -16,7 +16,7 @@ from onnxlink.glue.ports import set_operator_ports
 from onnxlink.glue.text import PARSE_FAILURES, STRING, parser_complaint
 from onnxlink.graph.imports import Versions, canonical, versions_of
 from onnxlink.opsets.steps import JUDGED
-from onnxlink.opsets.target import requested_versions
+from onnxlink.opsets.versions import requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.single import Glued
 from onnxlink.storage.skeleton import Skeleton

@@ -13,7 +13,7 @@ from onnxlink.glue.fitting import fitted, untyped_inputs
 from onnxlink.glue.header import DEFAULT_OPSET, complete_header
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import model_nodes
-from onnxlink.opsets.target import requested_versions
+from onnxlink.opsets.versions import requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.single import Glued
 from onnxlink.storage.skeleton import Skeleton

@@ -78,7 +78,7 @@ class Index:
         return None if position is None else self.nodes[position]
 
     def is_read(self, name: str) -> bool:
-        """Whether a node reads the value or the graph returns it."""
+        """True if a node reads the value or the graph returns it."""
         return name in self.readers or name in self.outputs
 
     def upstream(self, wanted: Iterable[str], given: Collection[str] = ()) -> set[int]:

@@ -32,7 +32,7 @@ class Defaults:
         return [(part, name) for part, name in readers if (part.name, name) in self._tensors]
 
     def agree(self, readers: Sequence[Reader]) -> bool:
-        """Whether all the readers have a default, and the same one."""
+        """True if all the readers have a default, and the same one."""
         found = [self._tensors.get((part.name, name), []) for part, name in readers]
         if len({len(tensors) for tensors in found}) > 1 or not found[0]:
             return False

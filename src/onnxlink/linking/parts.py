@@ -17,7 +17,7 @@ from onnxlink.graph.imports import (
     require_ir_version,
 )
 from onnxlink.infer.facts import Facts
-from onnxlink.passes.declarations import corrected_type
+from onnxlink.passes.redeclare import corrected_type
 from onnxlink.storage.skeleton import Skeleton
 
 

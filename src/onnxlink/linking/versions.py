@@ -12,7 +12,7 @@ from onnxlink.graph.imports import ANY_DEFAULT_OPSET, Versions, versions_of
 from onnxlink.linking.parts import WiredPart
 from onnxlink.opsets import steps
 from onnxlink.opsets.gaps import NEWEST_LOADED, new_gap
-from onnxlink.opsets.target import convertible, operator_versions, rough_size
+from onnxlink.opsets.versions import convertible, operator_versions, rough_size
 from onnxlink.passes.convert import convert, with_nearest
 from onnxlink.rewrite.refusal import ConversionError, opset_name
 from onnxlink.storage.skeleton import Skeleton

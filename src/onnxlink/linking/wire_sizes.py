@@ -16,7 +16,7 @@ from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import Shape
 from onnxlink.infer.sizes import UNKNOWN, Size, Symbol
 from onnxlink.linking.parts import End, WiredPart
-from onnxlink.passes.declarations import correct_values
+from onnxlink.passes.redeclare import correct_values
 
 
 class WireSizes:
@@ -134,9 +134,6 @@ class WireSizes:
         facts = Facts.of_model(part.skeleton, narrowed)
         if narrowed:
             _require_can_run(part, facts, narrowed)
-            for value in part.graph.value_info[:]:
-                if types.shape_conflict(value.type, facts.type_of(value.name) or TypeProto()):
-                    types.forget_shape(value.type)
 
         def fed(symbol: Symbol) -> Size:
             if symbol.axis is None or symbol.axis[0] not in part.feeds:

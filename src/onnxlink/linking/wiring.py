@@ -26,7 +26,7 @@ from onnxlink.linking.parts import (
     followed_back,
     type_offered,
 )
-from onnxlink.passes.declarations import corrected_type
+from onnxlink.passes.redeclare import corrected_type
 from onnxlink.storage.skeleton import Skeleton
 
 Stars = tuple[str, ...]  # what each * in a pattern stands for

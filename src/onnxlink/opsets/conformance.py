@@ -1,4 +1,4 @@
-"""Whether the types of a node fit a schema."""
+"""Checking the types of a node against a schema."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from onnxlink.graph.attributes import value_of
 from onnxlink.opsets import steps
 from onnxlink.opsets.bodies.dropped import SUCCESSORS
 from onnxlink.opsets.conformance import Conformance, narrowed_types
-from onnxlink.rewrite.builder import Rewrite, Rule, require
+from onnxlink.rewrite.builder import Rewrite, Rule, refusing, require
 from onnxlink.rewrite.refusal import opset_name
 
 # onnxruntime defines these in the default domain, the same at every opset.
@@ -68,11 +68,7 @@ def route(domain: str, op_type: str, source: int, target: int) -> Route:
 
 
 def _refusal(target: int, reason: str) -> Route:
-    return Route(((target, partial(_refuse, reason)),))
-
-
-def _refuse(reason: str, _: Rewrite) -> None:
-    raise Inexact(reason)
+    return Route(((target, refusing(reason)),))
 
 
 def _require_inputs(count: int, node: Rewrite) -> None:
@@ -88,13 +84,11 @@ def _rule(older: OpSchema | None, newer: OpSchema, *, going_up: bool) -> Rule | 
     step = steps.STEPS.get((newer.domain, newer.name, version))
     judged = steps.JUDGED.get(newer.domain, range(0))
     if version < judged.start:
-        return partial(
-            _refuse, f"conversion covers {opset_name(newer.domain, judged.start - 1)} and later"
-        )
+        return refusing(f"conversion covers {opset_name(newer.domain, judged.start - 1)} and later")
     if step is None:
         if older is not None and schemas.signature(older) == schemas.signature(newer):
             return None
-        return partial(_refuse, f"its version {version} is newer than this onnxlink")
+        return refusing(f"its version {version} is newer than this onnxlink")
     if going_up:
         return step.up
     return step.down if older is None else _StepDown(step.down, older, newer)

@@ -32,7 +32,7 @@ from onnxlink.opsets.rules.common import (
     renamed_to,
     without,
 )
-from onnxlink.rewrite.builder import Rule
+from onnxlink.rewrite.builder import Rule, refusing
 
 ML = "ai.onnx.ml"
 
@@ -63,6 +63,8 @@ _REDUCTIONS = (
 _SOFTMAXES = "Softmax LogSoftmax Hardmax"
 _SCATTERS = "ScatterElements ScatterND"
 _AXES_TO_INPUT = attributes_to_inputs("axes")
+_WITHDRAWN = refusing("version 18 is withdrawn, and has one scale for each group")
+_NO_EPSILON = refusing("onnxruntime runs the older operator without its epsilon")
 
 # The version that the step leads to, its operators, and what it takes.
 _DEFAULT_DOMAIN: list[tuple[int, str, Step]] = [
@@ -135,7 +137,7 @@ _DEFAULT_DOMAIN: list[tuple[int, str, Step]] = [
     (20, "DFT", Step(arithmetic.dft_up_20, arithmetic.dft_down_20)),
     (20, "GridSample", Step(sampling.grid_sample_up_20, sampling.grid_sample_down_20)),
     (21, "DequantizeLinear", ADDITIONS),
-    (21, "GroupNormalization", Step(layers.group_norm_up_21, layers.group_norm_down_21)),
+    (21, "GroupNormalization", Step(layers.group_norm_up_21, _WITHDRAWN)),
     (21, "QuantizeLinear", Step(down=quantization.quantize_down_21)),
     (22, "AveragePool LpPool MaxPool", Step(layers.pool_up_22, layers.pool_down_22)),
     (23, "DequantizeLinear", Step(down=quantization.scale_type_only("output_dtype"))),
@@ -149,11 +151,7 @@ _DEFAULT_DOMAIN: list[tuple[int, str, Step]] = [
     (29, "CausalConvWithState LinearAttention", ADDITIONS),
     (29, "Gemm", Step(down=arithmetic.gemm_down_29)),
     (29, "HammingWindow", Step(arithmetic.hamming_up_29, arithmetic.hamming_down_29)),
-    (
-        29,
-        "MeanVarianceNormalization",
-        Step(layers.mean_variance_up_29, layers.mean_variance_down_29),
-    ),
+    (29, "MeanVarianceNormalization", Step(layers.mean_variance_up_29, _NO_EPSILON)),
     (29, _SCATTERS, Step(down=lacks_value("reduction", "mean"))),
 ]
 

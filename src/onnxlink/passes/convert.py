@@ -11,12 +11,12 @@ from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.infer.context import Context
 from onnxlink.infer.rules import SHAPE_READERS
 from onnxlink.opsets import steps
-from onnxlink.opsets.converter import Converter
 from onnxlink.opsets.gaps import new_gap
-from onnxlink.opsets.target import convertible, operator_versions
-from onnxlink.passes.declarations import drop_stale_shapes
+from onnxlink.opsets.node_converter import Converter
+from onnxlink.opsets.versions import convertible, operator_versions
 from onnxlink.passes.ir_version import lower
 from onnxlink.passes.pin_sizes import pin_sizes
+from onnxlink.passes.redeclare import drop_stale_shapes
 from onnxlink.rewrite.refusal import ConversionError, opset_name
 from onnxlink.storage.skeleton import Skeleton
 

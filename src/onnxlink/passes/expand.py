@@ -15,8 +15,8 @@ from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id
 from onnxlink.graph.imports import Versions
 from onnxlink.infer.context import Context
-from onnxlink.opsets.bodies.schema import declines_references, is_typed
-from onnxlink.opsets.converter import Converter
+from onnxlink.opsets.bodies.from_onnx import declines_references, is_typed
+from onnxlink.opsets.node_converter import Converter
 from onnxlink.passes.convert import run_converter
 from onnxlink.rewrite.builder import require
 from onnxlink.rewrite.place import Place

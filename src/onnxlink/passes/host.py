@@ -36,11 +36,11 @@ from onnxlink.infer import formulas
 from onnxlink.infer.context import Context
 from onnxlink.infer.known import Known, may_hold_sizes
 from onnxlink.infer.sizes import UNKNOWN
-from onnxlink.opsets.target import operator_versions
+from onnxlink.opsets.versions import operator_versions
 from onnxlink.passes.convert import convert
-from onnxlink.passes.declarations import withdraw_downstream
 from onnxlink.passes.descriptions import Descriptions
 from onnxlink.passes.functions import follow_imports, gather_functions
+from onnxlink.passes.redeclare import withdraw_downstream
 from onnxlink.passes.weights import lift_weights, settle_weights
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.refusal import ConversionError, opset_name

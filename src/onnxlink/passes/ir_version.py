@@ -20,7 +20,7 @@ from onnxlink.graph.imports import (
 )
 from onnxlink.graph.ir import OLDEST_IR, lowest_version, newest_need
 from onnxlink.graph.walk import by_name, owners
-from onnxlink.opsets.target import rough_size
+from onnxlink.opsets.versions import rough_size
 from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 

@@ -25,7 +25,7 @@ from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import Known, declaration_of, fixed
 from onnxlink.infer.rules import ONNX_MAY_BE_WRONG
 from onnxlink.infer.sizes import UNKNOWN, Symbol
-from onnxlink.passes.declarations import drop_stale_shapes
+from onnxlink.passes.redeclare import drop_stale_shapes
 from onnxlink.rewrite.builder import Rewrite
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.sweep import Sweep

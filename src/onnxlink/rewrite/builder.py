@@ -244,6 +244,10 @@ class Rewrite:
 Rule = Callable[[Rewrite], None]
 
 
+def refusing(reason: str) -> Rule:
+    return lambda _: require(False, reason)
+
+
 def apply(rule: Rule, rewrite: Rewrite, blamed: NodeProto, place: Place) -> None:
     try:
         rule(rewrite)

@@ -10,7 +10,7 @@ from pathlib import Path
 from onnxlink._errors import LinkError
 from onnxlink._text import printable
 from onnxlink.showing.diagram import Diagram
-from onnxlink.showing.nesting import Box, opened
+from onnxlink.showing.frames import Box, opened
 
 _LONGEST_LINE = 120
 _COLOURS = {

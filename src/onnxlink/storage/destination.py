@@ -102,7 +102,7 @@ class Destination:
         return needed
 
     def _outlives(self, file: SourceFile) -> bool:
-        """Whether the replaced model lives on under another name, and reads this very file."""
+        """True if the replaced model lives on under another name, and reads this very file."""
         return self.path.is_symlink() or self.path.stat().st_nlink > file.path.stat().st_nlink
 
 

@@ -119,7 +119,7 @@ def _cache_of(path: Path) -> Path | None:
 
 
 def _is_own_blob(path: Path, folders: list[Path]) -> bool:
-    """Whether `path` leads into the shared store through the blobs of the model's repository."""
+    """True if `path` leads into the shared store through the blobs of the model's repository."""
     *links, blob = hops(path)
     if not links:
         return False

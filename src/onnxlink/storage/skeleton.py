@@ -161,7 +161,7 @@ class Skeleton:
 
 
 def _is_light(source: ModelProto | GraphProto) -> bool:
-    """Whether its large tensors take less time to copy than to replace by stubs and put back."""
+    """True if its large tensors take less time to copy than to replace by stubs and put back."""
     size, large = 0, []
     for tensor in filter(_needs_stub, tensors(source)):
         size += nominal_size(tensor)

@@ -148,7 +148,7 @@ def held_size(tensor: TensorProto) -> int | None:
 
 
 def _has_plain_values(tensor: TensorProto) -> bool:
-    """Whether each item of the typed field is a whole number of the bytes of `raw_data`."""
+    """True if each item of the typed field is a whole number of the bytes of `raw_data`."""
     bits = _element_bits(tensor.data_type)
     return bits is not None and bits.bit_count() == 1
 

@@ -39,7 +39,7 @@ class Options:
 
     @property
     def is_external(self) -> bool | None:
-        """Whether the weights go to data files, or None if the caller leaves that open."""
+        """True if the weights go to data files, or None if the caller leaves that open."""
         asked, limit = self.external_data, self.max_data_bytes
         if asked not in (None, True, False) and not isinstance(asked, str | os.PathLike):
             raise TypeError(f"external_data must be a bool or a file name, not {asked!r}.")

@@ -19,7 +19,7 @@ _NUMPY_TYPES = frozenset(
 
 
 def is_native(element_name: str) -> bool:
-    """Whether numpy itself has the type."""
+    """True if numpy itself has the type."""
     return element_name in _NUMPY_TYPES
 
 

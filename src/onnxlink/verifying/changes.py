@@ -61,7 +61,8 @@ class Interfaces:
                     self.differences.append(f"the {kind} {name!r} is {twin!r} in B")
         for name, twin in pairs.items():
             # The shape of an output is only a declaration, and the runs show the real one.
-            is_alike = kind == "output" or _plain_shape(own[name]) == _plain_shape(other[twin])
+            shapes = {types.shape_of(types.without_symbols(t)) for t in (own[name], other[twin])}
+            is_alike = kind == "output" or len(shapes) == 1
             if types.kind_conflict(own[name], other[twin]) or not is_alike:
                 first, second = types.describe(own[name]), types.describe(other[twin])
                 self.differences.append(f"the {kind} {name!r} is {first} in A and {second} in B")
@@ -69,12 +70,6 @@ class Interfaces:
             if alone := [name for name in names if name not in paired]:
                 noun = kind + "s" * (len(alone) > 1)
                 self.differences.append(f"only {side} has the {noun} {listing(alone, 3)}")
-
-
-def _plain_shape(type_: TypeProto) -> list[int | None] | None:
-    """The shape, with None for each size that is not a number."""
-    shape = types.shape_of(type_)
-    return None if shape is None else [size if isinstance(size, int) else None for size in shape]
 
 
 def opset_changes(a: Artifact, b: Artifact) -> Iterator[str]:

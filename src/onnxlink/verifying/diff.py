@@ -34,7 +34,7 @@ class Diff:
     """The outcome of `diff`. Print it to read it."""
 
     matches: bool
-    """Whether the interfaces agree, and every output was compared and matched."""
+    """True if the interfaces agree, and every output was compared and matched."""
     first: str | None = None
     """The name, in `a`, of the first value that differs."""
     reason: str | None = None

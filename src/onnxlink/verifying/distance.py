@@ -43,7 +43,7 @@ class Difference:
     total: float = 0.0  # the sum over all the elements
 
     def is_like(self, noise: Difference) -> bool:
-        """Whether rounding that causes `noise` could cause this too."""
+        """True if rounding that causes `noise` could cause this too."""
         limits = (self.largest, noise.largest), (self.total, noise.total)
         return all(own <= _NOISE_MARGIN * other < math.inf for own, other in limits)
 

@@ -1,4 +1,4 @@
-"""Whether the sources' outputs could have shown a fault."""
+"""Judging if the sources' outputs could have shown a fault."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _blank(value: Any) -> str | None:
 
 
 def _varies(first: Any, other: Any) -> bool:
-    """Whether they differ where both have finite elements. Another size alone is no variation."""
+    """True if they differ where both have finite elements. Another size alone is no variation."""
     if first is other:
         return False
     if isinstance(first, list) and isinstance(other, list):

@@ -36,7 +36,7 @@ class Judge:
         return self._tolerance.compare(got[name], wanted[name], precision_of(self._traits[name]))
 
     def is_rounding(self, name: str, difference: Difference, trial: Trial) -> bool:
-        """Whether the sources differ as much when the last digit of their inputs changes."""
+        """True if the sources differ as much when the last digit of their inputs changes."""
         if not self._tolerance.is_default:
             return False
         if self._traits[name] & (Trait.HALF | Trait.BYTE) and _may_overflow(trial, difference):
@@ -45,7 +45,7 @@ class Judge:
         return any(map(difference.is_like, self._noise(name, trial, nudge)))
 
     def is_random(self, name: str, trial: Trial) -> bool:
-        """Whether the sources differ from themselves, as they may with a custom operator."""
+        """True if the sources differ from themselves, as they may with a custom operator."""
         if any(noise.problem for noise in self._noise(name, trial, 0)):
             self.random.add(name)
         return name in self.random

@@ -112,7 +112,7 @@ class Runtime:
         return self._sessions[key]
 
     def is_too_old_for(self, model: Artifact) -> bool:
-        """Whether even an empty model is refused at these versions."""
+        """True if even an empty model is refused at these versions."""
         proto = model.skeleton.proto
         value = helper.make_tensor_value_info("x", TensorProto.FLOAT, [])
         empty = ModelProto(

@@ -97,9 +97,8 @@ class Tracer:
                 (body,), so_far = subgraphs(node), self._names.fresh("counts")
                 carried = len(body.input) - 2
                 body.input.append(self._declared(so_far))
-                body.output.insert(
-                    1 + carried, self._declared(self._count(body, (fork, 1), so_far))
-                )
+                counted = self._count(body, (fork, 1), so_far)
+                body.output.insert(1 + carried, self._declared(counted))
                 node.input.extend([""] * (2 - len(node.input)) + [self._one(graph, (fork, 0))])
                 node.output.insert(carried, terms[-1])
         total = self._names.fresh("counts")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.origins.artifact import Artifact, CannotRun, Endless, Origin, Values
-from onnxlink.origins.values import size_in_bytes
+from onnxlink.origins.replaying import size_in_bytes
 from onnxlink.storage.weights import is_external
 from onnxlink.verifying.branch_flags import Case, cases_for
 from onnxlink.verifying.coverage import Coverage

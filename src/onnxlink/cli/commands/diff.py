@@ -26,7 +26,7 @@ def diff(
 ) -> None:
     """Compare two models, and find the first value that differs. Exits 0 only if they match."""
     with terminal.plain_errors():
-        from onnxlink.cli.verifying import read_inputs
+        from onnxlink.cli.verify import read_inputs
 
         given, libraries = read_inputs(inputs), custom_ops or ()
         found = onnxlink.diff(

@@ -102,9 +102,9 @@ def one_hot(node: Node) -> Shapes:
 
 
 def non_zero(node: Node) -> Shapes:
-    if (shape := node.input(0).shape) is None:
-        return [(UNKNOWN, UNKNOWN)]
-    return [(max(len(shape), 1), _count_of_true(node, 0))]
+    known = node.input(0)
+    count = sum(map(bool, known.values or ())) if known.is_constant else UNKNOWN
+    return [(UNKNOWN if known.shape is None else max(len(known.shape), 1), count)]
 
 
 def compress(node: Node) -> Shapes:
@@ -113,8 +113,3 @@ def compress(node: Node) -> Shapes:
     result = list(node.shape())
     result[node.axis(axis, len(result))] = UNKNOWN
     return [result]
-
-
-def _count_of_true(node: Node, index: int) -> Size:
-    known = node.input(index)
-    return sum(map(bool, known.values or ())) if known.is_constant else UNKNOWN

@@ -14,7 +14,7 @@ from onnxlink.graph.walk import by_name
 from onnxlink.infer.facts import Facts
 from onnxlink.linking.control.own_nodes import Axis, KnownSize, axes_by_symbol
 from onnxlink.linking.parts import WiredPart
-from onnxlink.passes.declarations import correct_values, corrected_type, forget_declared_numbers
+from onnxlink.passes.redeclare import correct_values, corrected_type, forget_declared_numbers
 from onnxlink.storage.skeleton import Skeleton
 
 

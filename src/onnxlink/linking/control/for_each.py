@@ -63,7 +63,7 @@ def link_for_each(
     passed = [v if has_one_row[v.name] else _sequence_of(v, v.name) for v in part.graph.output]
     oldest = subgraphs.opset_for_control_flow(passed)
     assembly = Assembly([part], report, pinned=pinned, at_least=oldest)
-    _ForEach(part, over, has_one_row, assembly, report).build()
+    _ForEach(part, over, has_one_row, assembly).build()
     return assembly.skeleton
 
 
@@ -89,14 +89,9 @@ class _ForEach:
     """Outputs of one row are stacked by the Loop. The others go through a sequence."""
 
     def __init__(
-        self,
-        part: WiredPart,
-        over: Sequence[str],
-        has_one_row: dict[str, bool],
-        assembly: Assembly,
-        report: Report,
+        self, part: WiredPart, over: Sequence[str], has_one_row: dict[str, bool], assembly: Assembly
     ) -> None:
-        self._part, self._over, self._report = part, over, report
+        self._part, self._over, self._report = part, over, assembly.report
         self._main, self._body = assembly.graph, part.graph
         self._opset = versions_of(assembly.model)[""]
         self._outputs = by_name(part.graph.output)

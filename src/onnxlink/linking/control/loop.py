@@ -124,7 +124,7 @@ class _Loop:
 
 
 def _is_not_done(done: ValueInfoProto, nodes: OwnNodes) -> ValueInfoProto:
-    """Whether any element of `done` is still false."""
+    """True if any element of `done` is still false."""
     going = nodes.add("Not", done.name)
     if types.shape_of(done.type) != ():
         count = nodes.add("ReduceSum", nodes.add("Cast", going, to=TensorProto.FLOAT), keepdims=0)

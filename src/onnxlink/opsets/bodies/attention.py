@@ -44,7 +44,7 @@ def attention(node: Rewrite) -> None:
 
 
 def _is_packed(node: Rewrite, index: int) -> bool:
-    """Whether an input has all its heads in the last axis, which takes the head counts."""
+    """True if an input has all its heads in the last axis, which takes the head counts."""
     shape = node.shape(index) or node.shape(QUERY)
     return bool(node.get("q_num_heads")) if shape is None else len(shape) == 3
 
@@ -158,7 +158,7 @@ def key_count(node: Rewrite) -> str:
 
 
 def mask_covers_the_keys(node: Rewrite) -> bool:
-    """Whether the mask is known to have one column for each key."""
+    """True if the mask is known to have one column for each key."""
     mask, key = node.shape(MASK), node.shape(KEY)
     past = node.shape(PAST_KEY) if node.input(PAST_KEY) else (0, 0)
     return bool(mask and key and past and mask[-1] == past[-2] + key[-2])

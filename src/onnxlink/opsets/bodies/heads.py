@@ -1,4 +1,4 @@
-"""Attention heads: parting and joining them, and RotaryEmbedding."""
+"""Attention heads: splitting and joining them, and RotaryEmbedding."""
 
 from __future__ import annotations
 

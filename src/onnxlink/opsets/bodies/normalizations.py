@@ -98,7 +98,7 @@ def _root_mean_square(node: Rewrite, x: str, axes: str, dtype: DType) -> str:
 
 
 def _is_flattened(node: Rewrite) -> bool:
-    """Whether the axes from `axis` on cannot be listed, and are made into one."""
+    """True if the axes from `axis` on cannot be listed, and are made into one."""
     return node.get("axis", -1) >= 0 and node.shape(0) is None
 
 

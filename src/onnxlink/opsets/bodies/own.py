@@ -16,17 +16,12 @@ from onnxlink.opsets.bodies import (
     normalizations,
     reductions,
 )
-from onnxlink.rewrite.builder import Rewrite, Rule, require
-
-
-def _bernoulli(_: Rewrite) -> None:
-    require(False, "its body draws a one with probability 1 - p, and its text says p")
-
+from onnxlink.rewrite.builder import Rule, refusing, require
 
 OWN_BODIES: dict[str, Rule] = {
     "AffineGrid": generators.affine_grid,
     "Attention": attention.attention,
-    "Bernoulli": _bernoulli,
+    "Bernoulli": refusing("its body draws a one with probability 1 - p, and its text says p"),
     "BlackmanWindow": generators.window,
     "Celu": activations.celu,
     "Clip": activations.clip,

@@ -101,10 +101,6 @@ def group_norm_up_21(node: Rewrite) -> None:
         node.set_input(index, spread)
 
 
-def group_norm_down_21(node: Rewrite) -> None:
-    require(False, "version 18 is withdrawn, and has one scale for each group")
-
-
 def spell_out_axes(node: Rewrite) -> None:
     """onnx's checker rejects a MeanVarianceNormalization 13 that relies on its default axes."""
     node.set(axes=node.get("axes", [0, 2, 3]))
@@ -112,10 +108,6 @@ def spell_out_axes(node: Rewrite) -> None:
 
 def mean_variance_up_29(node: Rewrite) -> None:
     require(node.get("axes") != [], "runtimes do not agree on what empty axes meant")
-
-
-def mean_variance_down_29(node: Rewrite) -> None:
-    require(False, "onnxruntime runs the older operator without its epsilon")
 
 
 def no_dilations(node: Rewrite) -> None:

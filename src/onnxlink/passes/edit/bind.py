@@ -16,8 +16,8 @@ from onnxlink.graph.constants import SMALL, Array, Tensor, held_tensors
 from onnxlink.graph.edit import remove_initializers, remove_inputs
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.walk import all_graphs
-from onnxlink.passes.declarations import withdraw_downstream
 from onnxlink.passes.edit.fix import Sizes
+from onnxlink.passes.redeclare import withdraw_downstream
 from onnxlink.passes.weights import stored
 from onnxlink.storage.encoding import MAX_MESSAGE_SIZE
 from onnxlink.storage.skeleton import Skeleton

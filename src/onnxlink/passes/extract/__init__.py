@@ -22,8 +22,8 @@ from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import initializer_names
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import may_hold_sizes
-from onnxlink.passes.declarations import redeclare, withdraw_downstream
 from onnxlink.passes.extract.extractor import Extractor
+from onnxlink.passes.redeclare import redeclare, withdraw_downstream
 from onnxlink.storage.skeleton import Skeleton
 
 Ends = Mapping[str, str]  # values of the source, by their names in the piece

@@ -16,8 +16,8 @@ from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.graph.names import Labels
 from onnxlink.graph.walk import root_graphs
 from onnxlink.infer.context import Context
-from onnxlink.opsets.converter import Converter
-from onnxlink.opsets.target import operator_versions
+from onnxlink.opsets.node_converter import Converter
+from onnxlink.opsets.versions import operator_versions
 from onnxlink.passes.convert import run_converter
 from onnxlink.passes.expand import ExpandingConverter, Expansion, expand
 from onnxlink.passes.inline.defaults import DefaultKeeper

@@ -81,7 +81,7 @@ class Nesting:
         return flat_body
 
     def _only_renames(self, call: NodeProto, callee: FunctionId) -> bool:
-        """Whether the call names all the ports, and the body makes each output itself."""
+        """True if the call names all the ports, and the body makes each output itself."""
         outputs = call.output[:]
         is_complete = (len(call.input), len(outputs)) == self._port_counts(callee) and all(outputs)
         return is_complete and not is_annotated(call)

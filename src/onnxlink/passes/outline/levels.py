@@ -149,7 +149,7 @@ class Level:
 
 
 def is_custom(node: NodeProto, context: Context) -> bool:
-    """Whether neither onnx nor the model says what the node does."""
+    """True if neither onnx nor the model says what the node does."""
     is_known = node.domain == DOMAIN or schemas.history(node.domain, node.op_type)
     return not is_known and callee_id(node) not in context.calls.functions
 

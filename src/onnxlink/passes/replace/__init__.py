@@ -24,10 +24,10 @@ from onnxlink.graph.imports import (
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import owners
 from onnxlink.passes.convert import convert
-from onnxlink.passes.declarations import redeclare
 from onnxlink.passes.host import make_room
 from onnxlink.passes.outline.bodies import allow_types_in_functions, import_what_is_used
 from onnxlink.passes.pin_sizes import pin_sizes
+from onnxlink.passes.redeclare import redeclare
 from onnxlink.passes.replace import weights
 from onnxlink.passes.replace.placing import Replacement, Replacer
 from onnxlink.passes.replace.targets import Targets

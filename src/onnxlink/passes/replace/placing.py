@@ -88,7 +88,8 @@ class Replacer(Sweep):
         declared = {value.name for value in declarations(facts.graph) if types.is_known(value.type)}
         for position, node in enumerate(facts.index.nodes):
             site = sites.get(position)
-            if site is None and (position in found or not self._leads_inside(node)):
+            leads_inside = subgraphs(node) or callee_id(node) in self.context.calls.functions
+            if site is None and (position in found or not leads_inside):
                 continue
             if site is not None:
                 found[position] = self._put(site.with_types(facts), place, declared)
@@ -98,9 +99,6 @@ class Replacer(Sweep):
             for name in filter(None, made) if facts.is_main and position in found else ():
                 self.host.note_change(name, is_resized=self._has_resized)
         return found
-
-    def _leads_inside(self, node: NodeProto) -> bool:
-        return bool(subgraphs(node)) or callee_id(node) in self.context.calls.functions
 
     def _descend_with(
         self, node: NodeProto, place: Place, regions: Regions, constants: Constants

@@ -15,7 +15,7 @@ from onnxlink.api.model import Model
 from onnxlink.api.verify import verified
 from onnxlink.cli.settings import Delivery
 from onnxlink.verifying.request import Request
-from onnxlink.verifying.verifier import Verification
+from onnxlink.verifying.verify import Verification
 
 _MOST_BYTES = 2 * 10**9
 

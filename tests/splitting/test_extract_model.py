@@ -11,7 +11,7 @@ from onnx import helper
 from support import X, assert_close, checked, dims, names, parse, refused, run, save, weights
 
 from onnxlink import utils
-from parting.helpers import BRANCHING, VIT, stack
+from splitting.helpers import BRANCHING, VIT, stack
 
 
 def test_the_signature_is_onnx_s():

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from onnxlink.cli.app import app
 from onnxlink.passes.extract.extractor import Extractor
-from parting.helpers import LLAMA, VIT, assert_stages_match, feeds_for, stack, with_weights
+from splitting.helpers import LLAMA, VIT, assert_stages_match, feeds_for, stack, with_weights
 
 FEEDS = {"h0": weights(9, 2, 32)}
 

@@ -22,8 +22,8 @@ from onnxlink.graph.walk import free_names, subgraphs
 from onnxlink.infer.calls import CallSite, Variants
 from onnxlink.infer.facts import Facts
 from onnxlink.opsets.bodies.common import BODY_OPSET
+from onnxlink.opsets.bodies.from_onnx import is_typed, schema_body, with_all_attributes
 from onnxlink.opsets.bodies.own import own_body
-from onnxlink.opsets.bodies.schema import is_typed, schema_body, with_all_attributes
 from onnxlink.rewrite.builder import Rewrite, Rule, apply, require
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.refusal import ConversionError

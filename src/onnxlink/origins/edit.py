@@ -18,9 +18,9 @@ from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
 from onnxlink.origins.single import variant
-from onnxlink.passes.declarations import withdraw_downstream
 from onnxlink.passes.edit.bind import Weights
 from onnxlink.passes.edit.insert import ports
+from onnxlink.passes.redeclare import withdraw_downstream
 from onnxlink.showing.diagram import Diagram
 
 

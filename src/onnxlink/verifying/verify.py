@@ -52,7 +52,7 @@ class Verification:
         return "\n".join(map(printable, lines))
 
 
-def verify(
+def verify_against_sources(
     model: Artifact, request: Request, written: Path | None = None
 ) -> tuple[Verification, list[str]]:
     """The outcome, and warnings about it. `written` is the file to run for the model."""

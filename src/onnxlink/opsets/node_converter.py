@@ -26,8 +26,8 @@ from onnxlink.graph.walk import root_graphs
 from onnxlink.infer.context import Context
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.surroundings import Surroundings
+from onnxlink.opsets.body_templates import Expander
 from onnxlink.opsets.conformance import conformance_to
-from onnxlink.opsets.expander import Expander
 from onnxlink.opsets.route import Route, route
 from onnxlink.rewrite.builder import Rewrite, apply, require
 from onnxlink.rewrite.place import Place
@@ -67,7 +67,7 @@ class Converter(Sweep):
         if self.rewritten or self.expander.has_added_constants:
             raise_ir_version(model, FIRST_IR_WITH_CONSTANT_INITIALIZERS)
         elif self._moves:
-            raise_ir_version(model, 0)
+            raise_ir_version(model)
 
     def rewrite_function(self, function: FunctionProto, site: Surroundings) -> FunctionProto:
         if function_id(function) not in self._movable:
@@ -91,7 +91,7 @@ class Converter(Sweep):
         return compress(count(), map(busy.__contains__, table.column("op_type")))
 
     def may_change(self, id_: FunctionId, place: Place) -> bool:
-        """Whether a node of this operator that holds no graph may be replaced or refused."""
+        """True if a node of this operator that holds no graph may be replaced or refused."""
         domain, op_type, _ = id_
         source = place.facts.versions.get(domain)
         if source is None or id_ in self.context.calls.functions:
@@ -193,7 +193,7 @@ class Converter(Sweep):
             self.rewritten = counted
 
     def _is_concerned(self, id_: FunctionId, calls: CallGraph, targets: Versions) -> bool:
-        """Whether the function's own nodes or imports may have to change."""
+        """True if the function's own nodes or imports may have to change."""
         own = self.sources | versions_of(calls.functions[id_])
         moved = {d for d, v in own.items() if targets.get(d, v) != v and id_ in self._movable}
         if not moved:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from onnxlink.graph.walk import by_name
 from onnxlink.linking.parts import WiredPart
 from onnxlink.origins.artifact import Artifact, Runner, Values
-from onnxlink.origins.values import empty_value
-from onnxlink.origins.wired import OfParts
+from onnxlink.origins.link import OfParts
+from onnxlink.origins.replaying import empty_value
 from onnxlink.showing.diagram import Diagram, Neighbour
 
 

@@ -8,7 +8,7 @@ from onnx import helper
 from support import MODELS, X, dims, function, names, operators, parse, refused, weights
 
 from onnxlink import split
-from parting.helpers import (
+from splitting.helpers import (
     BRANCHING,
     HIDDEN,
     LLAMA,

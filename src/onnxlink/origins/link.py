@@ -14,7 +14,7 @@ from onnxlink.graph.walk import by_name
 from onnxlink.linking.interface import readers_by_source
 from onnxlink.linking.parts import End, Feed, WiredPart
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
-from onnxlink.origins.values import cast
+from onnxlink.origins.replaying import cast
 from onnxlink.showing.diagram import Diagram, Neighbour, typed
 
 

@@ -14,7 +14,7 @@ from onnxlink.graph import types
 from onnxlink.graph.walk import by_name
 from onnxlink.linking.control.loop_plan import LoopPlan
 from onnxlink.origins.artifact import Artifact, CannotRun, Endless, Origin, Runner, Values
-from onnxlink.origins.values import empty_value, size_in_bytes, with_defaults
+from onnxlink.origins.replaying import empty_value, size_in_bytes, with_defaults
 from onnxlink.showing.diagram import Diagram, typed
 
 _MOST_COUNTED_STEPS = 10_000

@@ -35,12 +35,12 @@ def with_all_attributes(node: NodeProto, schema: OpSchema, facts: Facts) -> Node
 
 
 def is_typed(schema: OpSchema) -> bool:
-    """Whether the body depends on the node and on the types of its inputs."""
+    """True if the body depends on the node and on the types of its inputs."""
     return bool(schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
 def declines_references(node: NodeProto, schema: OpSchema, facts: Facts) -> bool:
-    """Whether the schema says that no one body suits every value of the node's references."""
+    """True if the schema says that no one body suits every value of the node's references."""
     if not is_typed(schema) or not any(a.ref_attr_name for a in node.attribute[:]):
         return False
     try:

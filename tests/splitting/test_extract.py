@@ -25,7 +25,7 @@ from support import (
 import onnxlink
 from onnxlink import extract
 from onnxlink.passes.extract.extractor import Extractor
-from parting.helpers import BRANCHING, HIDDEN, LLAMA, feeds_for, made, stack, with_weights
+from splitting.helpers import BRANCHING, HIDDEN, LLAMA, feeds_for, made, stack, with_weights
 
 ROW = "g (float[N] x) => (float[N] y) { a = Neg(x)  b = Exp(a)  y = Add(b, b) }"
 

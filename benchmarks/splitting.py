@@ -1,4 +1,4 @@
-"""Work on the `a.onnx` of this folder, after start-up: `parting.py split | extract VALUE`.
+"""Work on the `a.onnx` of this folder, after start-up: `splitting.py split | extract VALUE`.
 
 Prints the best seconds of onnxlink and of its peer. They take turns, since the time to fill the
 page cache varies much from run to run.
