@@ -41,3 +41,28 @@ def test_a_size_is_stated_once():
     twice = onnxlink.chain(once, onnxlink.op("Abs")).to_proto()
     assert operators(once).count("Reshape") == operators(twice).count("Reshape") == 1
     onnx.checker.check_model(twice, full_check=True)
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_an_output_that_onnx_declared_follows_the_stated_size(optimize):
+    shrink = parse("""shrink (float[1, 1, 10] x) => (float[1, 1, 6] y) {
+        k = Constant<value_floats=[1.0, 1.0, 0.7]>()  v = Resize(x, , k)  y = Relu(v) }""")
+    result = onnxlink.chain(TEN, shrink).to_proto()
+    onnx.checker.check_model(result, full_check=True)
+    assert run(result, u=np.ones((1, 1, 10), np.float32), optimize=optimize)["y"].shape == (1, 1, 7)
+
+
+# 5 elements by the specification, and 4 in onnxruntime.
+POOL = 'v = MaxPool<auto_pad="SAME_UPPER", dilations=[2], kernel_shape=[3], strides=[2]>(x)'
+
+
+def test_a_size_on_which_runtimes_differ_is_left_to_each():
+    pool = parse(f"pool (float[1, 1, 10] x) => (float[1, 1, 5] y) {{ {POOL}  y = Relu(v) }}")
+    merged = compose.merge_models(TEN, pool, [("w", "x")], reconcile=True)
+    assert operators(merged) == ["Neg", "MaxPool", "Relu"]
+
+
+def test_such_a_size_is_stated_where_a_shape_would_be_folded():
+    pool = parse(f"{HEADER} {{ {POOL}  s = Shape(v)  y = Cast<to=1>(s) }}")
+    linked, ten = onnxlink.chain(TEN, pool), np.ones((1, 1, 10), np.float32)
+    assert run(linked, u=ten, optimize=True)["y"].tolist() == run(pool, x=ten)["y"].tolist()

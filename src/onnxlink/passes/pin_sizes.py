@@ -15,17 +15,15 @@ from onnxlink.fast import NameScan
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.edit import copy_of
-from onnxlink.graph.imports import (
-    require_ir_version,
-    versions_of,
-)
+from onnxlink.graph.imports import require_ir_version, versions_of
 from onnxlink.graph.walk import declarations, owners
 from onnxlink.infer.context import Context
+from onnxlink.infer.declared import is_refuted
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import Known, declaration_of, fixed
-from onnxlink.infer.rules import ONNX_MAY_BE_WRONG
+from onnxlink.infer.rules import ONNX_MAY_BE_WRONG, SHAPE_READERS
 from onnxlink.infer.sizes import UNKNOWN, Symbol
-from onnxlink.passes.redeclare import drop_stale_shapes
+from onnxlink.passes.redeclare import correct_values, drop_stale_shapes
 from onnxlink.rewrite.builder import Rewrite
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.sweep import Sweep
@@ -51,6 +49,9 @@ def pin_sizes(skeleton: Skeleton, *, is_thorough: bool = True) -> Report:
         return Report()
     require_ir_version(skeleton.proto)
     drop_stale_shapes(skeleton)  # they may have been inferred by onnx
+    facts, outputs = Facts.of_model(skeleton), skeleton.proto.graph.output
+    stale = [v for v in outputs if is_refuted(types.shape_of(v.type), facts.shape_of(v.name))]
+    correct_values(facts, stale)
     return Report(
         notes=[f"stated the sizes of {listing(pinner.pinned, 3)}, which onnx infers wrongly"]
     )
@@ -62,11 +63,14 @@ class _Pinner(Sweep):
     def __init__(self, context: Context) -> None:
         super().__init__(context, context.calls.called())
         self.pinned: dict[str, None] = {}
+        self.has_shape_readers = bool(context.calls.count(SHAPE_READERS))
 
     def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
         if node.op_type not in ONNX_MAY_BE_WRONG or callee_id(node) in self.context.functions:
             return super().rewrite_node(node, place)
         rewrite, body = Rewrite(node, place), GraphProto()
+        if _runtimes_differ(rewrite) and not self.has_shape_readers:
+            return None
         for position, name in enumerate(node.output[:]):
             known = place.facts.known(name)
             if not name or not known.onnx_shape or _is_pinned(name, place.facts):
@@ -82,6 +86,12 @@ class _Pinner(Sweep):
             return None
         body.node.extend(rewrite.nodes())
         return place.put(body)
+
+
+def _runtimes_differ(node: Rewrite) -> bool:
+    """onnxruntime departs from the specification for such a pool, so its sizes suit no other."""
+    is_dilated = node.node.op_type.endswith("Pool") and set(node.get("dilations", ())) - {1}
+    return bool(is_dilated) and node.get("auto_pad", "").startswith("SAME")
 
 
 def _is_pinned(name: str, facts: Facts) -> bool:
