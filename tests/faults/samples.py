@@ -59,8 +59,12 @@ def sizes(value):
 BOUNDS = "int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] rest = {-1}"
 
 
-CACHED = """step (float[seq] new, float[past] old, float["past + seq"] mask) => (float[T] z) {
-    all = Concat<axis=0>(old, new)  z = Mul(all, mask) }"""
+def cached(total):
+    """`total` names the mask's axis. The parser of onnx 1.18 takes no formula there."""
+    model = parse("""step (float[seq] new, float[past] old, float[total] mask) => (float[T] z) {
+        all = Concat<axis=0>(old, new)  z = Mul(all, mask) }""")
+    model.graph.input[2].type.tensor_type.shape.dim[0].dim_param = total
+    return model
 
 
 # Typer expands arguments when os.name is "nt". Only typer is told so.

@@ -13,7 +13,6 @@ import onnxlink
 from faults.helpers import assert_same, normal, parse, run
 from faults.samples import (
     BOUNDS,
-    CACHED,
     MEAN_OF_V,
     MICROSOFT,
     POOL,
@@ -21,6 +20,7 @@ from faults.samples import (
     SCALES,
     SHRINK,
     SIX,
+    cached,
     check_converted,
     check_fix_keeps_the_answer,
     check_refused_or_right,
@@ -154,7 +154,7 @@ def test_a_slice_of_a_free_axis_still_runs_at_opset_10():
 def test_a_formula_follows_a_symbol_that_a_link_renames():
     pipeline = onnxlink.Pipeline()
     pipeline.add("other", parse("other (float[seq] x) => (float[seq] y) { y = Neg(x) }"))
-    pipeline.add("step", parse(CACHED))
+    pipeline.add("step", cached("past + seq"))
     linked = pipeline.build()
     declared = input_sizes(linked)
     fixed = input_sizes(onnxlink.edit(linked, fix={declared["x"][0]: 2, declared["old"][0]: 3}))
@@ -164,7 +164,7 @@ def test_a_formula_follows_a_symbol_that_a_link_renames():
 
 def test_a_mask_named_past_plus_one_can_be_fixed_for_several_new_tokens():
     """Older optimum exports call the total length so, however many tokens are new."""
-    source = parse(CACHED.replace("past + seq", "past + 1"))
+    source = cached("past + 1")
     for extra in ({}, {"fix": {"past + 1": 10}}, {"shapes": {"mask": [10]}}):
         fix = {"seq": 4, "past": 6, **extra.get("fix", {})}
         with suppress(onnxlink.LinkError):

@@ -18,6 +18,8 @@ from support import session
 
 import onnxlink
 
+# The inference of onnx 1.18 does, and a conversion runs it before onnxruntime has sorted them out.
+CRASHES_ON_BAD_NODES = onnx.__version__.startswith("1.18.")
 SIZES = [0, 1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 10, 12]
 FAR = [2**31 - 1, 2**63 - 1, -(2**63), -(2**63) + 1, 1000, -1000]
 SCALES = [0.3, 0.5, 0.6, 0.7, 1.0, 1.1, 1.5, 2.0, 2.3, 3.0]
@@ -127,7 +129,7 @@ def trial(op_type, random):
     imports = [helper.make_opsetid(*entry) for entry in versions.items()]
     graph = helper.make_graph([node], "g", ports, outputs, weights)
     model = helper.make_model(graph, opset_imports=imports, ir_version=10)
-    if random.random() < 0.3:
+    if random.random() < 0.3 and not CRASHES_ON_BAD_NODES:
         with suppress(onnxlink.LinkError), warnings.catch_warnings(action="ignore"):
             model = onnxlink.version_converter.convert_version(model, int(random.integers(7, 18)))
     return Trial(model, {name: array for name, array in inputs.items() if name not in stored})

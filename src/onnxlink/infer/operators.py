@@ -16,6 +16,7 @@ from onnxlink.infer.constraints import only_element_type
 from onnxlink.infer.known import Known, Shape, is_followed
 from onnxlink.infer.node import MALFORMED, Misfit, Node, RankVaries, Undecided
 from onnxlink.infer.rules import ONNX_IS_RIGHT, ONNX_MAY_BE_WRONG, RULES
+from onnxlink.infer.rules.windows import resize
 from onnxlink.infer.sizes import LARGEST, UNKNOWN, Size, unmarked
 
 # What onnx's checker and inference raise for a node that they cannot take.
@@ -168,8 +169,19 @@ def _with_onnx_shapes(node: Node, schema: OpSchema, outputs: list[Known]) -> lis
     result = []
     for known, other in zip(outputs, _by_onnx(node, schema, believed), strict=True):
         inferred, shape = other.shape or (), known.shape or ()
+        if node.op_type in ("Resize", "Upsample") and not node.has(3):
+            inferred = _in_double_precision(Node(node.proto, node.version, believed), inferred)
         differs = len(inferred) != len(shape) or any(map(is_wrong, inferred, shape))
         result.append(
             known._replace(onnx_shape=inferred) if inferred and shape and differs else known
         )
     return result
+
+
+def _in_double_precision(node: Node, inferred: Shape) -> Shape:
+    """onnxruntime has an onnx of its own, which scales so even if the installed one does not."""
+    try:
+        pairs = zip(inferred, resize(node, float)[0] or (), strict=True)
+        return tuple(exact if isinstance(size, int) else size for size, exact in pairs)
+    except (Undecided, *MALFORMED):
+        return inferred

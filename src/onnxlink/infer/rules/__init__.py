@@ -28,12 +28,14 @@ _DEFAULT_DOMAIN: list[tuple[str, Rule]] = [
         arithmetic.reduction,
     ),
     ("ArgMax ArgMin", arithmetic.arg_extreme),
+    ("Attention", arithmetic.attention),
     ("BatchNormalization", arithmetic.batch_normalization),
     ("DynamicQuantizeLinear", lambda node: [node.shape(), ()]),
     ("Einsum", arithmetic.einsum),
     ("Gemm", arithmetic.gemm),
     ("LayerNormalization", arithmetic.layer_normalization),
     ("MatMul MatMulInteger QLinearMatMul", arithmetic.matmul),
+    ("NegativeLogLikelihoodLoss", lambda n: [n.shape(1) if n.get("reduction") == "none" else ()]),
     ("Concat", layout.concat),
     ("ConstantOfShape", lambda node: [node.values(0)]),
     ("DepthToSpace", layout.depth_to_space),
@@ -83,9 +85,9 @@ RULES: dict[tuple[str, str], Rule] = {
 # The tests show that onnx infers the sizes of these rightly. Of any other operator without a
 # rule, only the element types and the ranks are taken from onnx.
 ONNX_IS_RIGHT = frozenset(
-    "AffineGrid Attention BitCast BlackmanWindow CenterCropPad Col2Im ConcatFromSequence DFT Det "
+    "AffineGrid BitCast BlackmanWindow CenterCropPad Col2Im ConcatFromSequence DFT Det "
     "GRU GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample HammingWindow HannWindow Identity "
-    "LSTM MaxRoiPool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss NonMaxSuppression "
+    "LSTM MaxRoiPool MelWeightMatrix Multinomial NonMaxSuppression "
     "OneHotEncoder Optional OptionalGetElement OptionalHasElement RNN RandomNormal RandomUniform "
     "RoiAlign SequenceAt SequenceConstruct SequenceErase SequenceInsert SequenceLength "
     "SoftmaxCrossEntropyLoss StringSplit TfIdfVectorizer Unique".split()

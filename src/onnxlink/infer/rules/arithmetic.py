@@ -81,3 +81,19 @@ def einsum(node: Node) -> Shapes:
         once = [letter for letter, count in Counter(operands).items() if count == 1]
         result = "..." + "".join(sorted(filter(str.isalpha, once)))
     return [[size for letter in result.replace("...", ".") for size in sizes.get(letter, ())]]
+
+
+def attention(node: Node) -> Shapes:
+    query, key, value = (node.shape(at) for at in range(3))
+    if len(query) == 3:
+        heads, groups = node.get("q_num_heads"), node.get("kv_num_heads")
+        batch, length, _ = query
+        new, key_size, value_size = key[1], key[2] // groups, value[2] // groups
+        result: Shape = (batch, length, heads * value_size)
+    else:
+        batch, heads, length, _ = query
+        groups, new, key_size, value_size = *key[1:], value[3]
+        result = (batch, heads, length, value_size)
+    total = new + node.shape(4)[2] if node.has(4) else new
+    caches = [(batch, groups, total, size) for size in (key_size, value_size)]
+    return [result, *caches, (batch, heads, length, total)]

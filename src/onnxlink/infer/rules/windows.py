@@ -104,7 +104,8 @@ def conv_transpose(node: Node) -> Shapes:
     return [result]
 
 
-def resize(node: Node) -> Shapes:
+def resize(node: Node, precision: type = np.float32) -> Shapes:
+    """onnxruntime multiplies in single precision."""
     result = list(node.shape())
     axes = node.get("axes") or range(len(result))
     if wanted := node.values(3):
@@ -112,18 +113,17 @@ def resize(node: Node) -> Shapes:
             wanted = _keeping_ratio(node, [result[axis] for axis in axes], wanted)
     else:
         scales = node.values(1 if len(node.inputs) < 3 else 2, "scales")
-        wanted = [_scaled(result[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
+        wanted = [_scaled(result[at], by, precision) for at, by in zip(axes, scales, strict=True)]
     for axis, size in zip(axes, wanted, strict=True):
         result[axis] = size
     return [result]
 
 
-def _scaled(size: Size, scale: Any) -> Size:
-    """onnxruntime multiplies in single precision."""
+def _scaled(size: Size, scale: Any, precision: type) -> Size:
     if not isinstance(scale, float):
         return UNKNOWN
     if isinstance(size, int):
-        return int(np.float32(size) * np.float32(scale))
+        return int(precision(size) * precision(scale))
     ratio = Fraction(scale)
     is_exact = max(ratio.numerator, ratio.denominator) <= _MOST_EXACT_SCALE
     return size * ratio.numerator // ratio.denominator if is_exact else UNKNOWN
