@@ -67,9 +67,6 @@ def cached(total):
     return model
 
 
-# Typer expands arguments when os.name is "nt". Only typer is told so.
-
-
 def input_sizes(model):
     return {
         value.name: [d.dim_param or d.dim_value for d in value.type.tensor_type.shape.dim]

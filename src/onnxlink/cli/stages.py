@@ -14,12 +14,7 @@ from onnxlink._report import titled_lines
 from onnxlink._text import counted, decoded, printable, readable_size
 from onnxlink.api.model import Model, artifact_of
 from onnxlink.cli import terminal
-from onnxlink.cli.deliver import (
-    MOST_LINES_OF_A_KIND,
-    result_data,
-    staged_files,
-    verified_if_asked,
-)
+from onnxlink.cli.deliver import MOST_LINES_OF_A_KIND, result_data, staged_files, verified_if_asked
 from onnxlink.cli.settings import Delivery
 from onnxlink.graph import types
 from onnxlink.origins.artifact import Artifact

@@ -13,13 +13,7 @@ from onnxlink.glue.attributes import follow_schema
 from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph, callee_id, display_name
 from onnxlink.graph.imports import Versions, versions_of
-from onnxlink.graph.walk import (
-    all_nodes,
-    describe_node,
-    model_nodes,
-    owners,
-    subgraphs,
-)
+from onnxlink.graph.walk import all_nodes, describe_node, model_nodes, owners, subgraphs
 
 
 def check_and_mend(model: ModelProto, lines: Sequence[str] = ()) -> None:

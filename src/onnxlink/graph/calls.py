@@ -12,13 +12,7 @@ from onnxlink._errors import InvalidModelError, LinkError
 from onnxlink.fast import NodeTable
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.imports import canonical
-from onnxlink.graph.walk import (
-    all_nodes,
-    default_graphs,
-    model_nodes,
-    reachable,
-    root_graphs,
-)
+from onnxlink.graph.walk import all_nodes, default_graphs, model_nodes, reachable, root_graphs
 
 FunctionId = tuple[str, str, str]  # domain, name, overload
 

@@ -26,11 +26,7 @@ from onnxlink.graph.constants import (
     weights_of,
 )
 from onnxlink.graph.edit import copy_of
-from onnxlink.graph.imports import (
-    FIRST_IR_WITH_CONSTANT_INITIALIZERS,
-    Versions,
-    versions_of,
-)
+from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, Versions, versions_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import GRAPH_TYPES, describe_node, reads, subgraphs
 from onnxlink.infer import control, declared, operators

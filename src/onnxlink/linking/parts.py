@@ -12,10 +12,7 @@ from onnxlink._errors import LinkError
 from onnxlink.check.ports import ADD_A_CAST, require_fit
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
-from onnxlink.graph.imports import (
-    feedable_inputs,
-    require_ir_version,
-)
+from onnxlink.graph.imports import feedable_inputs, require_ir_version
 from onnxlink.infer.facts import Facts
 from onnxlink.passes.redeclare import corrected_type
 from onnxlink.storage.skeleton import Skeleton

@@ -10,10 +10,7 @@ from onnx import GraphProto, TypeProto
 
 from onnxlink.graph import types
 from onnxlink.graph.edit import remove_inputs, remove_where
-from onnxlink.graph.imports import (
-    feedable_inputs,
-    require_ir_version,
-)
+from onnxlink.graph.imports import feedable_inputs, require_ir_version
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values

@@ -20,12 +20,7 @@ from onnxlink.graph.edit import (
     remove_inputs,
     remove_where,
 )
-from onnxlink.graph.imports import (
-    ANY_DEFAULT_OPSET,
-    require_ir_version,
-    set_versions,
-    versions_of,
-)
+from onnxlink.graph.imports import ANY_DEFAULT_OPSET, require_ir_version, set_versions, versions_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.ir import lowest_version
 from onnxlink.graph.names import Labels, Names

@@ -15,13 +15,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from onnxlink._errors import Inexact, LinkError
 from onnxlink.graph.binding import body_graph, set_body
-from onnxlink.graph.calls import (
-    FunctionId,
-    callee_id,
-    display_name,
-    function_id,
-    rename_functions,
-)
+from onnxlink.graph.calls import FunctionId, callee_id, display_name, function_id, rename_functions
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import (
     ANY_DEFAULT_OPSET,

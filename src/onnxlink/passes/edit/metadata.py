@@ -10,14 +10,7 @@ from onnx import FunctionProto, GraphProto, ModelProto
 from onnxlink._report import Edit, Report
 from onnxlink._text import counted
 from onnxlink.graph.edit import remove_where
-from onnxlink.graph.walk import (
-    all_nodes,
-    declarations,
-    default_graphs,
-    owners,
-    subgraphs,
-    tensors,
-)
+from onnxlink.graph.walk import all_nodes, declarations, default_graphs, owners, subgraphs, tensors
 
 
 def set_metadata(model: ModelProto, entries: Mapping[str, str], report: Report) -> None:

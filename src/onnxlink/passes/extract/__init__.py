@@ -11,12 +11,7 @@ from onnx import ModelProto
 from onnxlink._errors import LinkError, listing
 from onnxlink._report import Report
 from onnxlink._text import counted
-from onnxlink.graph.imports import (
-    ANY_DEFAULT_OPSET,
-    feedable_inputs,
-    set_versions,
-    versions_of,
-)
+from onnxlink.graph.imports import ANY_DEFAULT_OPSET, feedable_inputs, set_versions, versions_of
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import initializer_names

@@ -12,12 +12,7 @@ from onnxlink._report import Edit, Report
 from onnxlink._text import counted
 from onnxlink.analysis.scopes import Scope, Scopes, require_matches, scope_advice
 from onnxlink.graph.binding import body_graph, set_body
-from onnxlink.graph.imports import (
-    require_ir_version,
-    set_versions,
-    used_domains,
-    versions_of,
-)
+from onnxlink.graph.imports import require_ir_version, set_versions, used_domains, versions_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.ir import FIRST_IR_WITH_FUNCTIONS
 from onnxlink.graph.names import Names

@@ -8,13 +8,7 @@ from dataclasses import dataclass
 
 from onnx import NodeProto, TensorProto, helper
 
-from onnxlink.graph.constants import (
-    INDEX_TYPES,
-    SMALL,
-    as_key,
-    constant_value,
-    is_small,
-)
+from onnxlink.graph.constants import INDEX_TYPES, SMALL, as_key, constant_value, is_small
 from onnxlink.graph.imports import FIRST_OPSET_WITH_INTEGER_CONSTANTS
 from onnxlink.infer.facts import Facts
 

@@ -11,13 +11,7 @@ from onnx import GraphProto, NodeProto
 from onnxlink.graph.index import Index
 from onnxlink.graph.rename import each_local, rename
 from onnxlink.graph.types import forget_symbols
-from onnxlink.graph.walk import (
-    free_names,
-    graphs_inside,
-    reachable,
-    subgraphs,
-    with_inner_nodes,
-)
+from onnxlink.graph.walk import free_names, graphs_inside, reachable, subgraphs, with_inner_nodes
 from onnxlink.passes.outline.constants import Constants
 
 

@@ -15,12 +15,7 @@ from onnxlink.graph.binding import body_graph, set_body
 from onnxlink.graph.calls import CallGraph, FunctionId, display_name, function_id, remove_uncalled
 from onnxlink.graph.constants import is_small
 from onnxlink.graph.edit import remove_inputs, remove_where
-from onnxlink.graph.imports import (
-    require_ir_version,
-    set_versions,
-    used_domains,
-    versions_of,
-)
+from onnxlink.graph.imports import require_ir_version, set_versions, used_domains, versions_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import owners
 from onnxlink.passes.convert import convert

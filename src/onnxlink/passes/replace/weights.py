@@ -11,12 +11,7 @@ from onnxlink.graph.calls import FunctionId, callee_id
 from onnxlink.graph.constants import is_small
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.imports import FIRST_OPSET_WITH_INTEGER_CONSTANTS
-from onnxlink.graph.walk import (
-    all_nodes,
-    default_graphs,
-    free_names,
-    initializer_names,
-)
+from onnxlink.graph.walk import all_nodes, default_graphs, free_names, initializer_names
 
 
 @dataclass(frozen=True)
