@@ -58,7 +58,7 @@ def _reason(node: NodeProto, facts: Facts, reasons: dict[Hashable, str]) -> str:
         return ""
     if (schema := schemas.schema_at(node.domain, node.op_type, view.version)) is None:
         return ""
-    inputs = [k and k._replace(shape=k.onnx_shape or k.shape) for k in view.inputs]
+    inputs = [k and k.as_onnx_infers() for k in view.inputs]
     written = [attribute.SerializeToString() for attribute in view.proto.attribute[:]]
     key = node.domain, node.op_type, view.version, view.output_count, *inputs, *written
     if key not in reasons:
@@ -75,7 +75,7 @@ def _wrong_declarations(facts: Facts, with_doubts: bool) -> Iterator[tuple[NodeP
         node, known = facts.index.producer(value.name), facts.known(value.name)
         if node is None or not known.has_type:
             continue
-        found, shape = declaration_of(known._replace(values=None)), types.shape_of(value.type)
+        found, shape = declaration_of(known), types.shape_of(value.type)
         is_doubted = False
         if with_doubts and shape is not None:
             is_doubted = known.shape is None or bool(

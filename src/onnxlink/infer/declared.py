@@ -129,7 +129,7 @@ def correct(
     declared: TypeProto, known: Known, input_names: frozenset[str], *, needs_proof: bool = False
 ) -> None:
     """Declare what is known."""
-    tensor, found = types.tensor_part(declared), declaration_of(known._replace(values=None))
+    tensor, found = types.tensor_part(declared), declaration_of(known)
     if not known.element or declared.WhichOneof("value") != found.WhichOneof("value"):
         return
     tensor.elem_type = known.element

@@ -107,7 +107,7 @@ class Facts(Surroundings):
         if not known.has_type:
             is_input = self.is_main and name in self._given
             known = known._replace(element=0 if is_input else self.element_type(name))
-        return declaration_of(known._replace(values=None)) if known.has_type else None
+        return declaration_of(known) if known.has_type else None
 
     def constant(self, name: str) -> Array | None:
         """The value, if it is stored in any size, or is small and the same in every run."""

@@ -13,6 +13,7 @@ from onnxlink.infer.sizes import (
     Expression,
     Size,
     Symbol,
+    ceil_divide,
     maximum,
     minimum,
     substitute,
@@ -155,7 +156,7 @@ def _called(function: str, arguments: list[_Ratio]) -> Size:
     if function == "floor":
         return top // bottom
     if function in ("ceil", "ceiling"):
-        return (top + bottom - 1) // bottom
+        return ceil_divide(top, bottom)
     if function in ("min", "max") and all(bottom == 1 for _, bottom in arguments):
         return (minimum if function == "min" else maximum)(*(top for top, _ in arguments))
     raise ValueError(function)

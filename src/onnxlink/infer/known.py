@@ -12,6 +12,7 @@ from onnx import TensorProto, TypeProto, helper
 
 from onnxlink.graph import types
 from onnxlink.graph.constants import SMALL, Array
+from onnxlink.graph.edit import copy_of
 from onnxlink.infer import formulas
 from onnxlink.infer.sizes import UNKNOWN, Expression, Size, Symbol, substitute
 
@@ -44,8 +45,7 @@ class Known(NamedTuple):
         shape = None if declared is None else tuple(size(*pair) for pair in enumerate(declared))
         container = b""
         if not type_.HasField("tensor_type") and types.is_known(type_):
-            bare = TypeProto()
-            bare.CopyFrom(type_)
+            bare = copy_of(type_)
             if tensor is not None:
                 types.tensor_part(bare).Clear()
             container = bare.SerializeToString()
@@ -88,6 +88,9 @@ class Known(NamedTuple):
                 for size in self.shape:
                     types.set_size(tensor.shape.dim.add(), write(size))
         return type_
+
+    def as_onnx_infers(self) -> Known:
+        return self._replace(shape=self.onnx_shape or self.shape)
 
     def with_symbols(self, new: Callable[[Symbol], Size]) -> Known:
         def replaced(sizes: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
@@ -142,9 +145,13 @@ def either(first: Known, second: Known) -> Known:
     return common._replace(shape=shape, onnx_shape=first.onnx_shape or second.onnx_shape)
 
 
-@lru_cache(maxsize=1024)  # a model has few distinct types
 def declaration_of(known: Known) -> TypeProto:
     """The type to declare for a value. It is shared, and must not be changed."""
+    return _declaration_of(known._replace(values=None))
+
+
+@lru_cache(maxsize=1024)  # a model has few distinct types
+def _declaration_of(known: Known) -> TypeProto:
     type_ = known.as_type(_declarable)
     # onnx's checker and onnxruntime reject a declaration that contradicts onnx's inference.
     if known.onnx_shape and len(known.onnx_shape) != len(known.shape or ()):

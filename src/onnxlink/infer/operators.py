@@ -165,7 +165,7 @@ def _with_onnx_shapes(node: Node, schema: OpSchema, outputs: list[Known]) -> lis
             return isinstance(inferred, int) and inferred != size
         return node.op_type == "Slice"  # other names are another way to write the same size
 
-    believed = [k and k._replace(shape=k.onnx_shape or k.shape) for k in node.inputs]
+    believed = [k and k.as_onnx_infers() for k in node.inputs]
     result = []
     for known, other in zip(outputs, _by_onnx(node, schema, believed), strict=True):
         inferred, shape = other.shape or (), known.shape or ()

@@ -5,6 +5,7 @@ onnxruntime believes onnx: it folds a later Shape to the wrong number, or refuse
 
 from __future__ import annotations
 
+from functools import cache
 from itertools import zip_longest
 
 from onnx import GraphProto, NodeProto, TypeProto
@@ -64,6 +65,7 @@ class _Pinner(Sweep):
         super().__init__(context, context.calls.called())
         self.pinned: dict[str, None] = {}
         self.has_shape_readers = bool(context.calls.count(SHAPE_READERS))
+        self._declared_in = cache(lambda facts: {value.name for value in declarations(facts.graph)})
 
     def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
         if node.op_type not in ONNX_MAY_BE_WRONG or callee_id(node) in self.context.functions:
@@ -77,7 +79,7 @@ class _Pinner(Sweep):
                 continue
             if (target := _target(known)) is not None:
                 rewrite.after("Reshape", rewrite.literal(target), output=position)
-            elif name not in {value.name for value in declarations(place.facts.graph)}:
+            elif name not in self._declared_in(place.facts):
                 body.value_info.add(name=name, type=_with_own_names(known, rewrite))
             else:
                 continue
@@ -115,7 +117,7 @@ def _target(known: Known) -> list[int] | None:
 
 def _with_own_names(known: Known, rewrite: Rewrite) -> TypeProto:
     """A declared name wins over an inferred one, so no buffer is shared on the wrong one."""
-    type_ = copy_of(declaration_of(known._replace(values=None)))
+    type_ = copy_of(declaration_of(known))
     for dimension, inferred in zip(types.dimensions(type_), known.onnx_shape or (), strict=False):
         if isinstance(inferred, Symbol) and types.size_of(dimension) is None:
             dimension.dim_param = rewrite.fresh("size")
