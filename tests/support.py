@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from typer.testing import CliRunner
 
 import onnxlink
@@ -16,6 +17,7 @@ from onnxlink.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 MODELS = ROOT / "examples" / "models"
+RUN_FAILURES = (Fail, InvalidArgument, RuntimeException)
 X = np.array([-2.0, 1.0, 3.0], np.float32)
 
 onnxruntime.set_default_logger_severity(4)
@@ -147,3 +149,11 @@ def cli(*arguments, code=0):
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def assert_refuses(model, feeds, *words):
+    """onnxruntime refuses the feeds, optimized or not, with all these words in its message."""
+    for optimize in (True, False):
+        runner = session(model, optimize=optimize)
+        with refused(*words, error=RUN_FAILURES):
+            runner.run(None, feeds)

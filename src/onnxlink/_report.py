@@ -56,6 +56,7 @@ class Report:
     kept: list[str] = field(default_factory=list)
     converted: list[Conversion] = field(default_factory=list)
     wires: list[Wire] = field(default_factory=list)
+    guards: list[str] = field(default_factory=list)
     shared: dict[str, list[str]] = field(default_factory=dict)
     renamed: list[Rename] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
@@ -132,6 +133,7 @@ class Report:
             "kept": self.kept,
             "converted": [_describe_conversion(conversion) for conversion in self.converted],
             "wired": [f"{wire.source} -> {wire.target}: {wire.type}" for wire in self.wires],
+            "guarded": self.guards,
             "shared": [f"{name} -> {', '.join(ends)}" for name, ends in self.shared.items()],
             "renamed": [f"{rename.kind} {rename.old} to {rename.new}" for rename in renamed],
             "dropped": self.dropped,
@@ -149,6 +151,7 @@ class Report:
             self,
             converted=[replace(c, subject=inside(c.subject)) for c in self.converted],
             wires=[Wire(inside(w.source), inside(w.target), w.type) for w in self.wires],
+            guards=[f"in {part}, {text}" for text in self.guards],
             shared={inside(name): ends for name, ends in self.shared.items()},
             renamed=[replace(r, old=f"{r.old} in {part}") for r in self.renamed],
             dropped=[f"in {part}, {text}" for text in self.dropped],

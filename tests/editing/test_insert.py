@@ -9,7 +9,6 @@ from support import (
     assert_close,
     checked,
     dense,
-    names,
     opset_of,
     parse,
     refused,
@@ -120,11 +119,12 @@ def test_around_custom_operators():
     assert shapes(result.graph.output) == {"y": (None,)}
 
 
-def test_a_free_size_that_feeds_a_fixed_one_is_a_warning():
-    part = unary("Neg", type_="float[3]")
-    with pytest.warns(onnxlink.LinkWarning, match=r"'neg.x' takes only float\[3\], and 't'"):
-        onnxlink.edit(parse(STEPS), insert={"t": part})
-    assert names(checked(onnxlink.edit(parse(STEPS), fix={"N": 3}, insert={"t": part})).graph.input)
+def test_a_free_size_that_feeds_a_fixed_one_is_guarded():
+    insert = {"t": unary("Neg", type_="float[3]")}
+    assert onnxlink.edit(parse(STEPS), insert=insert).report.guards == [
+        "t -> neg.x: size 3 on axis 0"
+    ]
+    assert not onnxlink.edit(parse(STEPS), fix={"N": 3}, insert=insert).report.guards
 
 
 def test_verification_notices_a_wrong_insertion(monkeypatch):

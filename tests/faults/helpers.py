@@ -1,5 +1,6 @@
 """What the fault tests share. They use the public interface only."""
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -42,3 +43,11 @@ def assert_same(got, want, tolerance=1e-5):
 
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def cli(*args, cwd=None, timeout=60):
+    """The exit code and all that was printed. A traceback fails the test."""
+    done = subprocess.run([COMMAND, *map(str, args)], capture_output=True, cwd=cwd, timeout=timeout)
+    text = " ".join((done.stdout + done.stderr).decode(errors="replace").split())
+    assert "Traceback" not in text, text
+    return done.returncode, text

@@ -2,11 +2,14 @@
 
 import resource
 import subprocess
+import sys
 import warnings
 from contextlib import suppress
 
 import numpy as np
+import onnx
 import onnxruntime as ort
+import pytest
 from onnx import TensorProto, helper
 from onnx.numpy_helper import from_array
 from onnxruntime.capi.onnxruntime_pybind11_state import (
@@ -16,7 +19,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import (
 )
 
 import onnxlink
-from faults.helpers import COMMAND, assert_same, normal, parse, run
+from faults.helpers import COMMAND, assert_same, normal, parse, proto, run
 
 SHRINK = "Resize(x, , scales)"  # 10 * 0.7 is 7 in onnxruntime, and 6 for onnx's inference
 
@@ -178,3 +181,141 @@ def doubling_calls(depth):
     for i in range(depth):
         text += f"{head} F{i + 1} (x) => (y) {{ a = l.F{i}(x) y = l.F{i}(a) }}"
     return parse(text, imports=', "l": 1')
+
+
+MEAN_OF_FOUR = """mean (float[4] s) => (float[1] o) <float[4] r> {
+    r = Relu(s)  h = Shape(r)  n = Cast<to=1>(h)  t = ReduceSum(r)  o = Div(t, n) }"""
+
+
+SOFTMAX = "soft (float[N] s) => (float[N] o) { o = Softmax<axis=0>(s) }"
+
+
+def check_guarded(model, good, bad):
+    """It takes what its sources take and refuses what they refuse, with and without optimizations."""
+    for optimize in (True, False):
+        run(model, good, optimize)
+        with pytest.raises(REFUSED):
+            run(model, bad, optimize)
+
+
+NOISE = "noise (float[2] x) => (float[2] y) { a = Relu(x)  r = RandomUniformLike<high=1e-6>(x)  y = Add(a, r) }"
+
+
+TWICE = "g (float[N] x) => (float[N] y, float[N] y, float[N] z) { y = Relu(x)  z = Neg(x) }"
+
+
+X = {"x": normal(1, 32)}
+
+
+def attention(opset, mask):
+    return parse(
+        f"""g (float[1,2,3,4] q, float[1,2,3,4] k, float[1,2,3,4] v, {mask} mask)
+            => (float[1,2,3,4] y) {{ y = Attention(q, k, v, mask) }}""",
+        opset,
+        ir=11,
+    )
+
+
+def heads():
+    return {name: normal(1, 2, 3, 4, seed=seed) for seed, name in enumerate("qkv")}
+
+
+def holds(model, text):
+    return text in proto(model).SerializeToString()
+
+
+AS_ON_WINDOWS = """
+import os, sys, typer.core
+class Windows:
+    name = "nt"
+    def __getattr__(self, key):
+        return getattr(os, key)
+for name in ("typer.core", "click.core"):
+    if name in sys.modules:
+        sys.modules[name].os = Windows()
+from onnxlink.cli import main
+main()
+"""
+
+
+def on_windows(*args, cwd):
+    command = [sys.executable, "-c", AS_ON_WINDOWS, *args]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=60)
+
+
+def save_with_data(model, path):
+    onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data")
+    return path.with_name(f"{path.name}.data")
+
+
+def save_linked_to_another_file(folder):
+    """As an archive with a hard link unpacks. onnx 1.24 refuses to read that."""
+    (folder / "download").mkdir()
+    (folder / "private").write_bytes(b"private!" * 512)
+    data = save_with_data(layer(), folder / "download/m.onnx")
+    data.unlink()
+    data.hardlink_to(folder / "private")
+    return folder / "download/m.onnx"
+
+
+def trained():
+    model = layer()
+    info = model.training_info.add()
+    info.algorithm.CopyFrom(
+        onnx.parser.parse_graph("step () => (float[32, 32] new) { new = Neg(w) }")
+    )
+    info.update_binding.add(key="w", value="new")
+    return model
+
+
+def two_layers():
+    model = parse(
+        "g (float[2] x) => (float[2] y) { a = Neg(x)  b = Abs(a)  c = Neg(b)  y = Abs(c) }"
+    )
+    for node, name in zip(model.graph.node, ["/l.0/Neg", "/l.0/Abs", "/l.1/Neg", "/l.1/Abs"]):
+        node.name = name
+    return model
+
+
+def with_two_sparse_weights():
+    source = parse("g (float[4] x) => (float[4] y) { a = Mul(x, first)  y = Mul(a, second) }")
+    for name in ("first", "second"):
+        values = onnx.numpy_helper.from_array(np.array([2], np.float32), name)
+        places = onnx.numpy_helper.from_array(np.array([1]))
+        source.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [4]))
+    for node in source.graph.node:
+        node.name = f"make_{node.output[0]}"
+    return source
+
+
+@pytest.fixture
+def folder(tmp_path):
+    text = "g (float[N] x) => (float[N] y) { a = Neg(x)  y = Abs(a) }"
+    onnx.save(parse(text), tmp_path / "m.onnx")
+    return tmp_path
+
+
+def detector(last, half):
+    """One output holds four rows of pixels and two of scores, as that of many detectors does."""
+    start, end = ("Cast<to=10>", "Cast<to=1>") if half else ("Identity", "Identity")
+    model = parse(f"""g (float[1,4,50] where, float[1,2,50] what) => (float[1,6,50] found) {{
+        w = {start}(where)  c = {start}(what)  u = Sigmoid(w)  boxes = Mul(u, side)
+        l = {last}(c)  scores = Sigmoid(l)  both = Concat<axis=1>(boxes, scores)  found = {end}(both) }}""")
+    return with_weights(model, side=np.array(640, np.float16 if half else np.float32))
+
+
+def masked_cache(total):
+    """The mask is as long as the cache and the new rows together, and has a name of its own."""
+    return parse(f"""g (float[batch, sequence_length] x, float[batch, {total}] mask,
+            float[batch, past_sequence_length] past) => (float[rows, {total}] y) {{
+        present = Concat<axis=1>(past, x)  y = Concat<axis=0>(present, mask) }}""")
+
+
+def two_normed_layers(norm, opset):
+    model = parse(
+        f"g (float[N, 8] x) => (float[N, 8] y) {{ a = {norm}(x, g0) b = Relu(a) c = {norm}(b, g1) y = Relu(c) }}",
+        opset=opset,
+    )
+    for number, node in enumerate(model.graph.node):
+        node.name = f"/layers.{number // 2}/{node.op_type}"
+    return with_weights(model, g0=normal(8), g1=normal(8, seed=1))

@@ -18,7 +18,7 @@ from support import (
     weights,
 )
 
-from onnxlink import LinkWarning, chain, for_each, loop
+from onnxlink import chain, for_each, loop
 
 # It flattens its input, so on several rows it would take one softmax over all.
 ONE_ROW = """classify (float[1,4] crops) => (float[1,4] p) <int64[2] s = {1,-1}> {
@@ -80,11 +80,10 @@ def test_a_real_model_keeps_its_dimension_names_and_its_weights_in_the_body():
     assert run(model, {name: value[:0] for name, value in feeds.items()})["tags"].shape == (0, 4, 9)
 
 
-def test_the_warning_offers_each_and_each_mends_it(here):
+def test_the_report_offers_each_and_each_mends_it(here):
     text = "crop (float[B,4] x, bool[B] keep) => (float[K,4] crops) { crops = Compress<axis=0>(x, keep) }"
     files = save(parse(text), here / "crop.onnx"), save(parse(ONE_ROW), here / "classify.onnx")
-    with pytest.warns(LinkWarning, match="--each classify"):
-        chain(*files)
+    assert "--each classify" in str(chain(*files).report)
     assert not cli("chain", *files, "--each", "classify", "-o", "m.onnx", "--verify").stderr
     x, keep = weights(0, 4, 4), np.array([True, False, True, True])
     assert_runs("m.onnx", {"x": x, "keep": keep}, {"p": softmax(x[keep])})

@@ -3,10 +3,22 @@
 import numpy as np
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
-from support import assert_close, checked, dims, parse, refused, run, unary, weights
+from support import (
+    assert_close,
+    assert_refuses,
+    checked,
+    dims,
+    function,
+    operators,
+    parse,
+    refused,
+    run,
+    unary,
+    weights,
+)
 
 import onnxlink
-from onnxlink import LinkWarning, chain, compose, loop, switch
+from onnxlink import chain, compose, loop, switch
 
 MEAN_OF_FOUR = parse("""mean (float[4] samples) => (float[1] o) <float[4] r> {
     r = Relu(samples)  s = Shape(r)  n = Cast<to=1>(s)  t = ReduceSum(r)  o = Div(t, n) }""")
@@ -39,12 +51,13 @@ def test_the_input_that_a_fixed_size_comes_from_is_fixed(size, claim):
 
 
 @pytest.mark.parametrize("claim", ["M", "N", "4"])
-def test_a_computed_size_is_warned_of(claim):
+def test_a_computed_size_is_guarded(claim):
     twice = parse(
         f"a (float[N] x) => (float[{claim}] samples) {{ samples = Concat<axis=0>(x, x) }}"
     )
-    with pytest.warns(LinkWarning, match="'a.samples'.*'mean.samples'.*size 4 on axis 0"):
-        linked = chain(twice, MEAN_OF_FOUR)
+    linked = chain(twice, MEAN_OF_FOUR)
+    assert "guarded   a.samples -> mean.samples: size 4 on axis 0" in str(linked.report)
+    assert_refuses(linked, {"x": ones(3)}, "a.samples -> mean.samples: size 4 on axis 0")
     assert declared(linked)["x"] == ["N"]
     assert_runs(linked, {"x": 5 * ones(2)}, {"o": 5 * ones(1)})
 
@@ -63,8 +76,8 @@ def test_a_part_for_one_row_does_not_silently_mix_several(claim):
         crops = Compress<axis=0>(x, keep) }}""")
     classify = parse("""classify (float[1,4] crops) => (float[1,4] p) <int64[2] s = {1,-1}> {
         flat = Reshape(crops, s)  p = Softmax(flat) }""")
-    with pytest.warns(LinkWarning, match="crop.crops.*size 1 on axis 0"):
-        linked = chain(crop, classify)
+    linked = chain(crop, classify)
+    assert_refuses(linked, {"x": ones(3, 4), "keep": np.ones(3, bool)}, "crop.crops")
     assert_runs(linked, {"x": ones(3, 4), "keep": np.arange(3) == 1}, {"p": ones(1, 4) / 4})
 
 
@@ -83,13 +96,14 @@ def test_a_stale_claim_does_not_refuse_a_good_wire():
 
 def test_a_declaration_after_a_custom_operator_fixes_no_input():
     text = "a (float[N] x) => (float[N] samples) { samples = com.microsoft.Gelu(x) }"
-    with pytest.warns(LinkWarning, match="size 4 on axis 0"):
-        assert declared(chain(parse(text, com_microsoft=1), MEAN_OF_FOUR))["x"] == ["N"]
+    linked = chain(parse(text, com_microsoft=1), MEAN_OF_FOUR)
+    assert declared(linked)["x"] == ["N"]
+    assert_refuses(linked, {"x": ones(6)}, "size 4 on axis 0")
 
 
-def test_merge_models_keeps_its_input_types_and_warns():
-    with pytest.warns(LinkWarning, match="neg.y"):
-        merged = compose.merge_models(unary("Neg"), MEAN_OF_FOUR, [("y", "samples")])
+def test_merge_models_keeps_its_input_types_and_guards():
+    merged = compose.merge_models(unary("Neg"), MEAN_OF_FOUR, [("y", "samples")])
+    assert_refuses(merged, {"x": ones(6)}, "neg.y")
     assert declared(merged)["x"] == ["N"]
 
 
@@ -119,10 +133,10 @@ def test_chain_is_associative_over_dimensions_named_with_a_question_mark():
         assert_runs(linked, {"x": x}, {"w": np.sin(np.abs(x))})
 
 
-def test_a_branch_that_takes_one_size_is_warned_of():
+def test_a_branch_that_takes_one_size_is_guarded():
     free = parse("free (float[N] samples) => (float[1] o) { o = ReduceMax(samples) }")
-    with pytest.warns(LinkWarning, match=r"'samples'.*'then'.*float\[4\]"):
-        linked = switch("c", then=MEAN_OF_FOUR, otherwise=free)
+    linked = switch("c", then=MEAN_OF_FOUR, otherwise=free)
+    assert_refuses(linked, {"c": np.array(True), "samples": ones(6)}, "then.samples")
     assert_runs(linked, {"c": np.array(False), "samples": 5 * ones(6)}, {"o": 5 * ones(1)})
 
 
@@ -133,22 +147,25 @@ def test_a_branch_is_not_held_to_a_stale_claim():
 
 
 @pytest.mark.parametrize("claim", ["M", "?", "1"])
-def test_a_carried_value_that_grows_is_declared_free(claim):
+def test_a_carried_value_that_grows_is_refused_in_the_next_step(claim):
     step = parse(f"""g (float[1] x) => (float[{claim}] y, int64[1] n) <float[1] r> {{
         r = Relu(x)  n = Shape(r)  y = Concat<axis=0>(r, r) }}""")
-    with pytest.warns(LinkWarning, match="axis 0 of 'x'"):
-        looped = loop(step, carry={"y": "x"}, count=3, collect={"sizes": "n"})
+    looped = loop(step, carry={"y": "x"}, count="steps", collect={"sizes": "n"})
     assert declared(looped)["x"] == [1]
-    assert_runs(looped, {"x": ones(1)}, {"y": ones(8), "sizes": np.array([[1], [2], [4]])})
+    assert_runs(
+        looped, {"x": ones(1), "steps": np.array(1)}, {"y": ones(2), "sizes": np.array([[1]])}
+    )
+    assert_refuses(looped, {"x": ones(1), "steps": np.array(2)}, "y -> step.x")
 
 
-def test_growth_by_an_unknown_size_spreads_to_the_values_that_follow_it():
-    step = parse("""g (float[1] x, float[1] before, float[K] e) => (float[M] y, float[1] old, int64[1] n) {
-        y = Concat<axis=0>(x, e)  old = Neg(x)  n = Shape(before) }""")
-    with pytest.warns(LinkWarning, match="axis 0 of '(x|before)'"):
-        looped = loop(step, carry={"y": "x", "old": "before"}, count=4, collect={"sizes": "n"})
-    wanted = {"y": ones(9), "old": -ones(7), "sizes": np.array([[1], [1], [3], [5]])}
-    assert_runs(looped, {"x": ones(1), "before": ones(1), "e": ones(2)}, wanted)
+def test_only_the_carried_value_that_may_grow_is_guarded():
+    step = parse("""g (float[1] x, float[1] before, float[K] e) => (float[M] y, float[1] old) {
+        y = Concat<axis=0>(x, e)  old = Add(x, before) }""")
+    looped = loop(step, carry={"y": "x", "old": "before"}, count=2)
+    assert looped.report.guards == ["y -> step.x: size 1 on axis 0"]
+    feeds = {"x": ones(1), "before": ones(1)}
+    assert_runs(looped, feeds | {"e": ones(0)}, {"y": ones(1), "old": 3 * ones(1)})
+    assert_refuses(looped, feeds | {"e": ones(2)})
 
 
 def test_a_name_that_an_exporter_reuses_for_a_growing_size_is_no_promise():
@@ -158,3 +175,84 @@ def test_a_name_that_an_exporter_reuses_for_a_growing_size_is_no_promise():
     looped = onnxlink.loop(step, carry={"y": "x"}, count=2)
     assert declared(looped) == {"x": ["N"], "y": [None]}
     assert_runs(looped, {"x": ones(2)}, {"y": ones(4)})
+
+
+TWICE = "a (float[N] x) => (float[M] samples) { samples = Concat<axis=0>(x, x) }"
+RESHAPE = (
+    "a (float[N] x, int64[K] to) => (float[M] samples) { r = Reshape(x, to)  samples = Abs(r) }"
+)
+
+
+@pytest.mark.parametrize("opset", [7, 12, 13, 21])
+def test_a_rank_that_is_only_declared_is_guarded(opset):
+    part = parse("b (float[4] samples) => (float[4] o) { o = Neg(samples) }", opset)
+    linked = chain(parse(RESHAPE, opset), part)
+    assert linked.report.guards == ["a.samples -> b.samples: rank 1, size 4 on axis 0"]
+    assert_runs(linked, {"x": ones(4), "to": np.array([4])}, {"o": -ones(4)})
+    assert_refuses(linked, {"x": ones(4), "to": np.array([4, 1])}, "rank 1")
+
+
+def test_a_carried_rank_is_guarded():
+    step = parse("g (float[A,B] x) => (float[C,D] y) { y = Squeeze(x) }")
+    looped = loop(step, carry={"y": "x"}, count=2)
+    assert_runs(looped, {"x": ones(2, 3)}, {"y": ones(2, 3)})
+    assert_refuses(looped, {"x": ones(1, 3)}, "rank 2")
+
+
+def test_a_part_that_only_measures_its_input_still_refuses():
+    part = parse(
+        "b (float[4] samples) => (int64[1] n) <float[4] r> { r = Relu(samples)  n = Shape(r) }"
+    )
+    assert_refuses(chain(parse(TWICE), part), {"x": ones(3)}, "size 4")
+
+
+def test_a_guard_goes_once_its_size_or_rank_is_proved():
+    guarded = chain(parse(RESHAPE), MEAN_OF_FOUR)
+    assert "Split" in operators(checked(onnxlink.edit(guarded, fix={"K": 1})))
+    proved = onnxlink.edit(guarded, fix={"N": 4}, bind={"to": [-1]})
+    assert operators(checked(proved)) == ["Reshape", "Abs", "Relu", "Cast", "ReduceSum", "Div"]
+    relinked = chain(unary("Neg", "t", "x", "float[2]"), chain(parse(TWICE), MEAN_OF_FOUR))
+    assert "Split" not in operators(checked(relinked))
+
+
+def test_a_guard_in_a_function_refuses_for_each_call():
+    body = function("F (a) => (b) { b = Neg(a) }")
+    host = parse(
+        "g (float[3] x, float[N] z) => (float[3] y, float[N] w) { y = local.F(x)  w = local.F(z) }"
+        + body
+    )
+    replaced = onnxlink.replace(host, {"Neg": unary("Abs", type_="float[3]")})
+    assert_runs(replaced, {"x": -ones(3), "z": -ones(3)}, {"y": ones(3), "w": ones(3)})
+    assert_refuses(replaced, {"x": ones(3), "z": ones(4)}, "abs.x")
+
+
+def test_glue_is_not_held_to_a_size_that_is_declared_after_a_custom_operator():
+    stale = parse("a (float[N] x) => (float[1] y) { y = com.microsoft.Gelu(x) }", com_microsoft=1)
+    assert run(chain(stale, onnxlink.op("Neg")), x=ones(3))["Y"].shape == (3,)
+
+
+def test_a_type_that_no_guard_takes_is_refused():
+    first = parse(
+        "a (float[N] x) => (float8e5m2[M] y) { t = Concat<axis=0>(x, x)  y = Cast<to=19>(t) }", 21
+    )
+    with refused("'b.y'", "size 4", "--fix"):
+        chain(first, parse("b (float8e5m2[4] y) => (float[4] z) { z = Cast<to=1>(y) }", 21))
+
+
+@pytest.mark.parametrize("op_type", ["Sum", "Mean", "Max", "Min"])
+def test_a_conversion_does_not_start_to_broadcast(op_type):
+    source = parse(f"g (float[N] x, float[M] z) => (float[N] y) {{ y = {op_type}(x, z) }}", 7, 4)
+    converted, good = onnxlink.convert(source, 13), {"x": ones(2), "z": 3 * ones(2)}
+    assert_runs(converted, good, run(source, good))
+    for model in (source, converted):
+        assert_refuses(model, {"x": ones(2), "z": ones(1)})
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_a_split_into_more_parts_than_fit_stays_refused(opset):
+    source = parse(
+        "g (float[N] x) => (float[?] a, float[?] b, float[?] c) { a, b, c = Split<num_outputs=3>(x) }"
+    )
+    converted = onnxlink.convert(source, opset)
+    assert_runs(converted, {"x": ones(4)}, {"a": ones(2), "b": ones(2), "c": ones(0)})
+    assert_refuses(converted, {"x": ones(1)})

@@ -330,6 +330,12 @@ EXACT = [
         "(float[1,N] x) => (float[?,?] y) <int64[1,1] i = {0}, float[1,1] u = {7}> "
         "{ y = ScatterElements <axis = -1> (x, i, u) }",
     ),
+    Case(
+        7,
+        8,
+        "(float[N] x, float[N] z) => (float[N] y) { m = Mean (x, z) s = Sum (m, z) a = Max (s, z) y = Min (a, z) }",
+        28,
+    ),
     Case(8, 7, f"{MATRIX} <float[1] k = {{2}}> {{ m = Max (x, x) y = Sum (m, k, x) }}", 3),
     Case(
         10,

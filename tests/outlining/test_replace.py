@@ -230,9 +230,9 @@ def test_types_are_checked_at_each_call():
         onnxlink.replace(source, {"Neg": unary("Abs")})
 
 
-def test_a_free_size_that_feeds_a_fixed_one_is_a_warning():
-    with pytest.warns(onnxlink.LinkWarning, match="may not have the fixed sizes"):
-        onnxlink.replace(unary("Neg"), {"Neg": unary("Abs", type_="float[3]")})
+def test_a_free_size_that_feeds_a_fixed_one_is_guarded():
+    replaced = onnxlink.replace(unary("Neg"), {"Neg": unary("Abs", type_="float[3]")})
+    assert replaced.report.guards == ["x -> abs.x: size 3 on axis 0"]
 
 
 @pytest.mark.parametrize("outlined", [(), ("ViTLayer",), ("ViTLayer", "ViTMLP")], ids=str)

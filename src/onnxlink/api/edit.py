@@ -20,6 +20,7 @@ from onnxlink.graph.index import Index
 from onnxlink.origins.artifact import Artifact, Values
 from onnxlink.origins.edit import Edited
 from onnxlink.passes.descriptions import drop_training_info
+from onnxlink.passes.drop_guards import drop_proved_guards
 from onnxlink.passes.edit.bind import bind_values, withdraw_declarations
 from onnxlink.passes.edit.fix import Sizes
 from onnxlink.passes.edit.insert import Insertion, insert_parts
@@ -73,6 +74,7 @@ def edit(
             changed = weights | _insert(skeleton, parts, inserted, report)
             if is_narrowed := bool(fix or shapes or bind):
                 changed = Index(skeleton.proto.graph).depending_on(changed)  # some will be folded
+                report.add(drop_proved_guards(skeleton))
                 report.add(fold(skeleton, bound))
             report.add(pin_sizes(skeleton))
             facts = redeclare(skeleton, changed, everywhere=is_narrowed)

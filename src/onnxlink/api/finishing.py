@@ -13,6 +13,7 @@ from onnxlink.glue.fitting import is_glue
 from onnxlink.linking.producer import pass_on_identity
 from onnxlink.origins.artifact import Artifact
 from onnxlink.passes.dedupe import store_once
+from onnxlink.passes.drop_guards import drop_proved_guards
 from onnxlink.passes.ir_version import settle_link
 from onnxlink.passes.pin_sizes import pin_sizes
 from onnxlink.passes.redeclare import drop_stale_shapes
@@ -37,7 +38,8 @@ def finished_link(artifact: Artifact, report: Report, *, dedupe: bool, verified:
     # A part that was dropped whole still owns its files.
     skeleton.files = list(dict.fromkeys(file for source in sources for file in source.files))
     report.add(settle_link(skeleton, deciding or sources))
-    report.add(pin_sizes(skeleton))
+    report.add(drop_proved_guards(skeleton))
+    report.add(pin_sizes(skeleton, sources))
     report.add(drop_stale_shapes(skeleton))
     if dedupe:
         report.add(store_once(skeleton))

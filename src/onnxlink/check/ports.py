@@ -30,8 +30,3 @@ def require_fit(
             f"Cannot {verb} {str(source)!r} ({types.describe(source_type)}) to {str(target)!r} "
             f"({types.describe(target_type)}): {problem}.{advice}"
         )
-
-
-def may_miss_fixed_sizes(given: TypeProto, wanted: TypeProto) -> bool:
-    """True if a value may lack a size that a part's input fixes, and that a graft cannot check."""
-    return not types.fixed_sizes(wanted).items() <= types.fixed_sizes(given).items()

@@ -18,7 +18,7 @@ from onnxlink.graph.walk import by_name, initializer_names, used_names
 from onnxlink.linking.linker import Linker, Options
 from onnxlink.linking.parts import End, Feed, Proposal, WireChecker, WiredPart, type_offered
 from onnxlink.linking.pruning import prune_parts, remove_inputs
-from onnxlink.passes.pin_sizes import pin_sizes
+from onnxlink.passes.pin_sizes import may_be_inferred_wrongly, pin_sizes
 from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
@@ -52,6 +52,7 @@ class Merge:
         self._connect(parts[0], parts[1], ir_version)
         outputs = self._chosen_outputs(parts)
         report = Report()
+        sources = [p.skeleton.copy() for p in parts if may_be_inferred_wrongly(p.skeleton)]
         if self.inputs or self.outputs:
             wanted_inputs = self._chosen_inputs(parts)
             prune_parts(parts, [feed.source for _, feed in outputs], report, drop_inputs=False)
@@ -64,8 +65,8 @@ class Merge:
             _require_same_metadata(*parts)
         options = Options(are_reconciled=not self.reconcile, as_onnx_compose=True)
         skeleton = Linker(parts, outputs, options, report).run().skeleton
-        if self.io_map and skeleton.proto.ir_version:  # a wire may have fixed a size
-            pin_sizes(skeleton, is_thorough=False)
+        if self.io_map and sources and skeleton.proto.ir_version:  # a wire may have fixed a size
+            pin_sizes(skeleton, sources, is_thorough=False)
         for message in report.warnings:
             warn(message)
         return skeleton

@@ -10,7 +10,6 @@ from onnx.defs import OpSchema
 
 from onnxlink._errors import LinkError
 from onnxlink._text import brief
-from onnxlink.check.ports import may_miss_fixed_sizes
 from onnxlink.glue import fitting
 from onnxlink.glue.functions import called_function
 from onnxlink.graph import schemas, types
@@ -53,8 +52,7 @@ class Substitute:
                 f"{error} The place has {signature(site.inputs, site.outputs)}, and the part has "
                 f"{signature(inputs, outputs)}."
             ) from None
-        doubts = [self._doubt(*pair) for pair in zip(given, inputs, strict=False)]
-        return Fit(skeleton, [port.name for port in given], list(filter(None, doubts)))
+        return Fit(skeleton, [port.name for port in given])
 
     def _paired_inputs(self, site: Site) -> list[Port]:
         """The inputs of the site that the part takes."""
@@ -117,14 +115,6 @@ class Substitute:
                 there = [each is not None for each in fed]
                 self._fitted[key] = fitting.with_ports(self._artifact, there, count, attributes)
         return self._fitted[key]
-
-    def _doubt(self, given: Port, wanted: Port) -> str | None:
-        if not given.name or not may_miss_fixed_sizes(given.type, wanted.type):
-            return None
-        return (
-            f"{given} may not have the fixed sizes of {wanted}. {self.name} alone would refuse "
-            "others, but here it may compute nonsense."
-        )
 
 
 def _at_home_in(host: Skeleton, glue: Artifact) -> Artifact:

@@ -262,3 +262,9 @@ def stable_order(needs: Sequence[Collection[int]]) -> list[int]:
         order.append(heappop(ready))
         sorter.done(order[-1])
     return order
+
+
+def prepend(graph: GraphProto, first: GraphProto) -> None:
+    """Let the graph start with the nodes of `first`."""
+    graph.initializer.extend(first.initializer)
+    Index(graph).prepend(first.node)

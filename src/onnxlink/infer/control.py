@@ -143,7 +143,7 @@ def _stacked(row: Known, axis: int, count: Size) -> Known:
         return Known(row.element)
     sizes = list(row.shape)
     sizes.insert(axis % (len(sizes) + 1), count)
-    return Known(row.element, tuple(sizes))
+    return Known(row.element, tuple(sizes), rank_is_declared=row.rank_is_declared)
 
 
 def _require_same_types(first: Sequence[Known], second: Sequence[Known], subject: str) -> None:

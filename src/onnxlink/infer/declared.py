@@ -76,6 +76,8 @@ class Declarations:
         declared = Known.of_type(self._types[name], size)
         if known.rank_varies or known.shape is not None:
             declared = declared._replace(shape=known.shape, rank_varies=known.rank_varies)
+        elif known.has_type and declared.shape is not None:
+            declared = declared._replace(rank_is_declared=True)
         is_same_kind = (declared.element, declared.container) == (known.element, known.container)
         return declared if is_same_kind or not known.has_type else known
 

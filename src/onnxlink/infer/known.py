@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ class Known(NamedTuple):
     container: bytes = b""
     rank_varies: bool = False  # from run to run, so that no declared rank can be right
     onnx_shape: Shape | None = None  # what onnx infers, where that is wrong
+    rank_is_declared: bool = False  # or the shape follows from one that is, so it is not proved
 
     @classmethod
     def of_type(cls, type_: TypeProto, size: Callable[[int, int | str | None], Size]) -> Known:
@@ -61,6 +63,10 @@ class Known(NamedTuple):
     @property
     def has_type(self) -> bool:
         return bool(self.element or self.container)
+
+    @property
+    def proved_shape(self) -> Shape | None:
+        return None if self.rank_is_declared else self.shape
 
     @property
     def is_constant(self) -> bool:
@@ -142,12 +148,27 @@ def either(first: Known, second: Known) -> Known:
     if len(first.shape) != len(second.shape):
         return common._replace(rank_varies=True)
     shape = tuple(a if a == b else UNKNOWN for a, b in zip(first.shape, second.shape, strict=True))
-    return common._replace(shape=shape, onnx_shape=first.onnx_shape or second.onnx_shape)
+    return common._replace(
+        shape=shape,
+        onnx_shape=first.onnx_shape or second.onnx_shape,
+        rank_is_declared=first.rank_is_declared or second.rank_is_declared,
+    )
 
 
 def declaration_of(known: Known) -> TypeProto:
     """The type to declare for a value. It is shared, and must not be changed."""
     return _declaration_of(known._replace(values=None))
+
+
+def without_declared_numbers(type_: TypeProto, known: Known) -> TypeProto:
+    """A copy of a value's type with only the numbers that are proved."""
+    copy = copy_of(type_)
+    for dimension, size in zip(
+        types.dimensions(copy), known.shape or repeat(UNKNOWN), strict=False
+    ):
+        if not isinstance(size, int):
+            dimension.ClearField("dim_value")
+    return copy
 
 
 @lru_cache(maxsize=1024)  # a model has few distinct types

@@ -46,7 +46,30 @@ def infer(node: Node, schema: OpSchema) -> Outcome:
         outputs = values.fill(node, outputs)
     if node.op_type in ONNX_MAY_BE_WRONG or any(k.onnx_shape for k in node.inputs if k):
         outputs = _with_onnx_shapes(node, schema, outputs)
+    if any(known.rank_is_declared for known in node.inputs if known):
+        outputs = _with_declared_ranks(node, schema, outputs)
     return Outcome(outputs, "", node.equalities)
+
+
+def _with_declared_ranks(node: Node, schema: OpSchema, outputs: list[Known]) -> list[Known]:
+    """A shape is proved if it also follows without the inputs whose rank is only declared."""
+    inputs = [
+        Known(k.element, container=k.container) if k and k.rank_is_declared else k
+        for k in node.inputs
+    ]
+    proved = infer(Node(node.proto, node.version, inputs), schema).outputs
+
+    def numbers(known: Known) -> list[int | None] | None:
+        return (
+            None
+            if known.shape is None
+            else [s if isinstance(s, int) else None for s in known.shape]
+        )
+
+    return [
+        known._replace(rank_is_declared=numbers(known) != numbers(other))
+        for known, other in zip(outputs, proved, strict=True)
+    ]
 
 
 def ask_onnx(proto: NodeProto, schema: OpSchema, inputs: Sequence[Known | None]) -> list[Known]:

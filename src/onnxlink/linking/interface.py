@@ -19,10 +19,13 @@ from onnxlink.graph.metadata import Metadata
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import by_name
 from onnxlink.infer.facts import Facts
+from onnxlink.infer.known import Known
+from onnxlink.infer.sizes import UNKNOWN
 from onnxlink.linking.defaults import Defaults, Reader
 from onnxlink.linking.dimensions import Dimensions
 from onnxlink.linking.parts import End, Feed, WiredPart
 from onnxlink.linking.wire_sizes import WireSizes, correct_outputs
+from onnxlink.rewrite.guards import Guard
 
 # How the parts run: all of them (natively or as in onnx.compose), one of two, or one many times.
 Manner = Literal["link", "compose", "switch", "loop"]
@@ -127,7 +130,8 @@ class Interface:
                 sides = self.descriptions(readers)
                 type_ = self.declared[End(None, name)].type
                 type_.CopyFrom(types.covering(sides[0][1].type, sides[1][1].type, input_size))
-                self._warn_of_lost_checks(name, type_, sides)
+        for part in self._parts:
+            part.add_guards(self._branch_guards(part), self._report)
         first, second = (by_name(part.graph.output[:]) for part in self._parts)
         self.covering_outputs = {
             name: types.covering(first[name].type, second[name].type, output_size)
@@ -135,14 +139,15 @@ class Interface:
             if name in second
         }
 
-    def _warn_of_lost_checks(self, name: str, type_: TypeProto, sides: list[Described]) -> None:
-        for part, value in sides:
-            if types.fixed_sizes(value.type) != types.fixed_sizes(type_):
-                self._report.warnings.append(
-                    f"The input {name!r} is {types.describe(type_)} to suit both branches. The "
-                    f"branch {part!r} alone would refuse all but {types.describe(value.type)}, and "
-                    "may compute nonsense from another size."
-                )
+    def _branch_guards(self, part: WiredPart) -> dict[str, Guard]:
+        """For the sizes that the result's inputs leave free to suit the other branch."""
+        guards = {}
+        for name, feed in part.feeds.items():
+            port, given = self._inputs[part.name][name].type, self.declared[feed.source].type
+            known = Known.of_type(given, lambda _, size: size if isinstance(size, int) else UNKNOWN)
+            if guard := Guard.needed(feed.source, known, End(part.name, name), port):
+                guards[name] = guard
+        return guards
 
     def _name_dimensions(self, part: WiredPart) -> None:
         inputs = []

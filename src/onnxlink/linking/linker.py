@@ -11,7 +11,7 @@ from onnx import helper
 from onnxlink._report import Report, Wire
 from onnxlink.graph import types
 from onnxlink.graph.edit import remove_initializers, remove_where
-from onnxlink.graph.imports import Versions
+from onnxlink.graph.imports import Versions, require_ir_version
 from onnxlink.graph.walk import by_name, declarations
 from onnxlink.linking.assembly import Assembly, joined_doc_strings
 from onnxlink.linking.interface import Interface, Manner, add_descriptions
@@ -53,6 +53,9 @@ class Linker:
         self._by_name = {part.name: part for part in parts}
         manner: Manner = "compose" if options.as_onnx_compose else "link"
         self._interface = Interface(parts, self._graph, report, manner, options.shared_dims)
+        if report.guards:
+            self._assembly.require_default_domain()
+            require_ir_version(self._assembly.model)
         self._inputs = {part.name: [v.name for v in part.graph.input[:]] for part in parts}
         self._names = {End(None, value.name): value.name for value in self._graph.input[:]}
         self._cast_names: dict[Feed, str] = {}

@@ -9,12 +9,22 @@ from dataclasses import dataclass, field
 from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from onnxlink._errors import LinkError
+from onnxlink._report import Report
 from onnxlink.check.ports import ADD_A_CAST, require_fit
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
-from onnxlink.graph.imports import feedable_inputs, require_ir_version
+from onnxlink.graph.imports import (
+    ANY_DEFAULT_OPSET,
+    feedable_inputs,
+    require_ir_version,
+    set_versions,
+    versions_of,
+)
+from onnxlink.graph.index import Index, prepend
+from onnxlink.graph.names import Labels
 from onnxlink.infer.facts import Facts
 from onnxlink.passes.redeclare import corrected_type
+from onnxlink.rewrite.guards import Guard, withdraw_if_only_measured
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -70,6 +80,22 @@ class WiredPart:
         for name, type_ in self.taps.items():
             model.graph.output.add(name=name, type=type_)
         return WiredPart(self.name, skeleton, dict(self.feeds), is_glue=self.is_glue)
+
+    def add_guards(self, guards: Mapping[str, Guard], report: Report) -> None:
+        """Let the part's nodes read each of these inputs through its guard."""
+        if not guards:
+            return
+        model, labels, first = self.skeleton.proto, Labels.of(self.graph), GraphProto()
+        versions = versions_of(model)
+        guarded = {}
+        for name, guard in guards.items():
+            first.MergeFrom(guard.body(name, labels, versions.setdefault("", ANY_DEFAULT_OPSET)))
+            guarded[name] = first.node[-1].output[0]
+            report.guards.append(str(guard))
+        set_versions(model, versions)
+        Index(self.graph).replace_values(guarded)
+        withdraw_if_only_measured(self.graph, guarded.values())
+        prepend(self.graph, first)
 
 
 def followed_back(feed: Feed, parts: Mapping[str, WiredPart]) -> Feed:

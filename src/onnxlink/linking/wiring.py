@@ -15,6 +15,7 @@ from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import by_name, defined_names, initializer_names
 from onnxlink.infer.facts import Facts
+from onnxlink.infer.known import without_declared_numbers
 from onnxlink.linking.advice import how_to_mend
 from onnxlink.linking.outputs import final_names
 from onnxlink.linking.parts import (
@@ -70,12 +71,13 @@ class Wiring:
         return None if type_ is None else feed.type_from(type_)
 
     def inferred_type_of(self, feed: Feed) -> TypeProto | None:
-        """The same without stale sizes, which takes inference."""
+        """The same with only the numbers that are proved, which takes inference."""
         source = feed.source
         if source.part is None:
             return self.type_of(feed)
         ends = self._values[source.part]
-        return feed.type_from(corrected_type(ends.facts, ends.declaration(source.name)))
+        type_ = corrected_type(ends.facts, ends.declaration(source.name))
+        return feed.type_from(without_declared_numbers(type_, ends.facts.known(source.name)))
 
     def resolve(
         self, part: str, inputs: Collection[str], bindings: Iterable[tuple[str, Feed]]

@@ -68,7 +68,7 @@ _NO_EPSILON = refusing("onnxruntime runs the older operator without its epsilon"
 
 # The version that the step leads to, its operators, and what it takes.
 _DEFAULT_DOMAIN: list[tuple[int, str, Step]] = [
-    (8, "Max Min Sum Mean", Step(down=arithmetic.no_broadcasting)),
+    (8, "Max Min Sum Mean", Step(arithmetic.same_shapes_up_8, arithmetic.no_broadcasting)),
     (8, "MaxPool", Step(down=layers.max_pool_down_8)),
     (9, "BatchNormalization", Step(up=layers.batch_norm_up_9)),
     (9, "Constant", Step(down=shapes.constant_down_9)),

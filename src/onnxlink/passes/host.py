@@ -37,6 +37,7 @@ from onnxlink.passes.descriptions import Descriptions
 from onnxlink.passes.functions import follow_imports, gather_functions
 from onnxlink.passes.redeclare import withdraw_downstream
 from onnxlink.passes.weights import lift_weights, settle_weights
+from onnxlink.rewrite.guards import Guard
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.refusal import ConversionError, opset_name
 from onnxlink.storage.skeleton import Skeleton
@@ -94,6 +95,14 @@ class Host:
         for domain, version in versions_of(self._model).items():
             place.facts.versions.setdefault(domain, version)
         return place.put(body)
+
+    def guarded(self, value: str, guard: Guard | None, body: GraphProto, scope: str = "") -> str:
+        """Add the nodes of a guard to `body`. Returns the name under which a part reads `value`."""
+        if guard is None:
+            return value
+        body.MergeFrom(guard.body(value, self.labels, versions_of(self._model)[""], scope))
+        self._report.guards.append(str(guard))
+        return body.node[-1].output[0]
 
     def note_change(self, name: str, *, is_resized: bool, has_other_rank: bool = False) -> None:
         """A value of the main graph now has other contents."""

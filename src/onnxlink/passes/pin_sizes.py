@@ -5,13 +5,15 @@ onnxruntime believes onnx: it folds a later Shape to the wrong number, or refuse
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
 from itertools import zip_longest
 
 from onnx import GraphProto, NodeProto, TypeProto
 
-from onnxlink._errors import listing
+from onnxlink._errors import LinkError, listing
 from onnxlink._report import Report
+from onnxlink.check.faults import new_misfit
 from onnxlink.fast import NameScan
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
@@ -33,11 +35,14 @@ from onnxlink.storage.skeleton import Skeleton
 _FIRST_SOUND_SLICE = 11  # before it, onnx gives a sliced free axis the name of the whole one
 
 
-def pin_sizes(skeleton: Skeleton, *, is_thorough: bool = True) -> Report:
-    """Only a thorough run asks about Slice and Range, which are everywhere and rarely wrong."""
-    is_old = versions_of(skeleton.proto).get("", 0) < _FIRST_SOUND_SLICE
-    suspects = ONNX_MAY_BE_WRONG - (set() if is_thorough or is_old else {"Slice", "Range"})
-    if all(suspects.isdisjoint(NameScan(owner).op_types()) for owner in owners(skeleton.proto)):
+def pin_sizes(
+    skeleton: Skeleton, sources: Iterable[Skeleton] | None = None, *, is_thorough: bool = True
+) -> Report:
+    """Only a thorough run asks about Slice and Range, which are everywhere and rarely wrong.
+
+    With `sources`, a wrong size that cannot be stated, and that is new, is an error.
+    """
+    if not may_be_inferred_wrongly(skeleton, is_thorough=is_thorough):
         return Report()
     context = Context(skeleton)
     for facts in Facts.of_model(context).with_subgraphs():
@@ -46,6 +51,8 @@ def pin_sizes(skeleton: Skeleton, *, is_thorough: bool = True) -> Report:
         return Report()
     pinner = _Pinner(context)
     pinner.run()
+    if sources is not None and (misfit := new_misfit(Facts.of_model(skeleton), sources)):
+        raise LinkError(f"The parts cannot run rightly as they are wired: {misfit}.")
     if not pinner.pinned:
         return Report()
     require_ir_version(skeleton.proto)
@@ -56,6 +63,12 @@ def pin_sizes(skeleton: Skeleton, *, is_thorough: bool = True) -> Report:
     return Report(
         notes=[f"stated the sizes of {listing(pinner.pinned, 3)}, which onnx infers wrongly"]
     )
+
+
+def may_be_inferred_wrongly(skeleton: Skeleton, *, is_thorough: bool = False) -> bool:
+    is_old = versions_of(skeleton.proto).get("", 0) < _FIRST_SOUND_SLICE
+    suspects = ONNX_MAY_BE_WRONG - (set() if is_thorough or is_old else {"Slice", "Range"})
+    return any(suspects.intersection(NameScan(each).op_types()) for each in owners(skeleton.proto))
 
 
 class _Pinner(Sweep):

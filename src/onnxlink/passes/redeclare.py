@@ -18,7 +18,6 @@ from onnxlink.graph.calls import CallGraph, callee_id
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import (
-    all_graphs,
     all_nodes,
     by_name,
     declarations,
@@ -89,13 +88,6 @@ def withdraw_downstream(
     for value in values + outputs:
         (types.forget_shape if ranks_too else types.forget_sizes)(value.type)
     return {value.name for value in values + outputs}
-
-
-def forget_declared_numbers(model: ModelProto) -> None:
-    """For a model that is to run on other sizes than those that it was exported with."""
-    for graph in all_graphs(model.graph):
-        for value in _inner_declarations(graph, graph is model.graph):
-            _clear(value, declared.wrong_axes(types.shape_of(value.type), None, needs_proof=True))
 
 
 def drop_stale_shapes(skeleton: Skeleton, shape_readers_before: int | None = None) -> Report:

@@ -10,37 +10,34 @@ from onnx import GraphProto, TypeProto
 from onnxlink._errors import LinkError, about
 from onnxlink._report import Report
 from onnxlink.graph import types
+from onnxlink.graph.edit import remove_where
 from onnxlink.graph.walk import by_name
 from onnxlink.infer.facts import Facts
 from onnxlink.linking.control.own_nodes import Axis, KnownSize, axes_by_symbol
-from onnxlink.linking.parts import WiredPart
-from onnxlink.passes.redeclare import correct_values, corrected_type, forget_declared_numbers
+from onnxlink.linking.parts import End, WiredPart
+from onnxlink.passes.redeclare import corrected_type
+from onnxlink.rewrite.guards import Guard
 from onnxlink.storage.skeleton import Skeleton
 
 
-def free_changing_sizes(step: WiredPart, carried: Mapping[str, str], report: Report) -> None:
-    """Where a step may hand on another size than it declares, let it declare none.
+def guard_carried(step: WiredPart, carried: Mapping[str, str], report: Report) -> None:
+    """Guard the inputs to which a step may hand on a size or rank that it does not take.
 
-    A runtime would otherwise fold the first step's size into every step. `carried` has the output
-    that feeds each input, and those outputs' declarations have been corrected.
+    They then declare none of it, since a runtime would believe that in every step.
     """
-    inputs, outputs = by_name(step.graph.input), by_name(step.graph.output)
-    while changing := [
-        (target, axis)
-        for target, source in carried.items()
-        for axis, size in types.fixed_sizes(inputs[target].type).items()
-        if types.fixed_sizes(outputs[source].type).get(axis) != size
-    ]:
-        for target, axis in changing:
-            dimension = types.dimensions(inputs[target].type)[axis]
-            report.warnings.append(
-                f"The step takes only size {dimension.dim_value} on axis {axis} of {target!r}, and "
-                f"{carried[target]!r} may have another when it is carried there. That size is now "
-                "free, which is right unless the step relies on it."
-            )
-            dimension.ClearField("dim_value")
-        forget_declared_numbers(step.skeleton.proto)
-        correct_values(Facts.of_model(step.skeleton), outputs.values())
+    inputs, facts = by_name(step.graph.input), Facts.of_model(step.skeleton)
+    guards = {}
+    for target, source in carried.items():
+        end = End(step.name, target)
+        if guard := Guard.needed(source, facts.known(source), end, inputs[target].type):
+            guards[target] = guard
+    for target, guard in guards.items():
+        for axis, _ in guard.sizes:
+            types.dimensions(inputs[target].type)[axis].ClearField("dim_value")
+        if guard.rank is not None:
+            types.forget_shape(inputs[target].type)
+    remove_where(step.graph.value_info, lambda value: value.name in guards)
+    step.add_guards(guards, report)
 
 
 def steady_symbols(step: GraphProto, carried: Mapping[str, str]) -> set[str]:

@@ -13,6 +13,7 @@ from onnxlink._stack import lazy
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of, remove_initializers
 from onnxlink.graph.imports import Versions, versions_of
+from onnxlink.graph.index import prepend
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import by_name, initializer_names
 from onnxlink.infer.declared import is_from_inputs
@@ -150,7 +151,7 @@ class _ForEach:
         for name in self._over:
             before.make([names[name]], "Gather", name, position)
         subgraphs.move_inputs_out(body, self._main)
-        subgraphs.prepend(body, first)
+        prepend(body, first)
         body.input.extend([number, going])
         results = [going]
         for value in (self._outputs[name] for name in self._listed):

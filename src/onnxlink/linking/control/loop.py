@@ -8,11 +8,11 @@ from onnxlink._report import Report, Wire
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of, move_initializers, remove_initializers
 from onnxlink.graph.imports import Versions
-from onnxlink.graph.index import Index
+from onnxlink.graph.index import Index, prepend
 from onnxlink.graph.walk import by_name
 from onnxlink.linking.assembly import Assembly
 from onnxlink.linking.control import subgraphs
-from onnxlink.linking.control.carries import free_changing_sizes, steady_symbols
+from onnxlink.linking.control.carries import guard_carried, steady_symbols
 from onnxlink.linking.control.loop_plan import LoopPlan
 from onnxlink.linking.control.own_nodes import OwnNodes, scalar
 from onnxlink.linking.interface import Interface
@@ -81,7 +81,7 @@ class _Loop:
         nodes.make([*last_values, *plan.collected], "Loop", *inputs, body=self._body)
 
     def _declare(self) -> None:
-        """Declare the result's inputs and outputs, and free the sizes that change in the body."""
+        """Declare the result's inputs and outputs, and guard the sizes that may change."""
         plan, part = self._plan, self._part
         provided = {*plan.empty, *filter(None, [plan.index])}
         remove_initializers(part.graph, provided)
@@ -89,7 +89,8 @@ class _Loop:
         interface = Interface([part], self._main, self._report, "loop")
         if isinstance(plan.count, str):
             self._main.input.append(scalar(plan.count, TensorProto.INT64))
-        free_changing_sizes(part, plan.carried, self._report)
+        firsts = {name: copy_of(value.type) for name, value in self._inputs.items()}
+        guard_carried(part, plan.carried, self._report)
         steady = steady_symbols(part.graph, plan.carried)
 
         def declare(name: str, source: str, type_: TypeProto) -> ValueInfoProto:
@@ -99,7 +100,7 @@ class _Loop:
         first_targets = {source: target for target, source in reversed(plan.carried.items())}
         for source in dict.fromkeys(plan.carried.values()):
             # With no steps, the last value is the first.
-            first = self._inputs[first_targets[source]].type
+            first = firsts[first_targets[source]]
             declare(source, source, types.covering(first, self._outputs[source].type))
         for name, source in plan.collected.items():
             stacked = declare(name, source, self._outputs[source].type).type
@@ -117,7 +118,7 @@ class _Loop:
             wanted = self._inputs[self._plan.index]
             if rank := len(types.shape_of(wanted.type) or ()):
                 nodes.make([wanted.name], "Reshape", number.name, nodes.integers(*[1] * rank))
-                subgraphs.prepend(self._body, first)
+                prepend(self._body, first)
             else:
                 number.name = wanted.name
         return number

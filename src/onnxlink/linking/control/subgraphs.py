@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from onnx import GraphProto, TensorProto, ValueInfoProto
 
 from onnxlink.graph.edit import compute_every_output, copy_of, move_initializers, remove_inputs
-from onnxlink.graph.index import Index
 from onnxlink.linking.naming import Naming
 
 
@@ -28,12 +27,6 @@ def move_inputs_out(body: GraphProto, main: GraphProto) -> None:
     names = {value.name for value in body.input[:]}
     move_initializers(body, main, names)
     remove_inputs(body, names)
-
-
-def prepend(body: GraphProto, first: GraphProto) -> None:
-    """Let the body start with the nodes of `first`."""
-    body.initializer.extend(first.initializer)
-    Index(body).prepend(first.node)
 
 
 def set_outputs(body: GraphProto, outputs: Sequence[ValueInfoProto], naming: Naming) -> None:

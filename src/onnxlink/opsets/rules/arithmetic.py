@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxlink.opsets.bodies.activations import clip
-from onnxlink.opsets.rules.common import inputs_to_attributes
+from onnxlink.opsets.rules.common import inputs_to_attributes, zeros_unless
 from onnxlink.rewrite.builder import Rewrite, require
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
@@ -50,6 +50,15 @@ def _clip_bound(node: Rewrite, index: int, default: float) -> float | None:
     with np.errstate(over="ignore"):
         fits = value is not None and value.size == 1 and value.astype(np.float32) == value
     return float(value.item()) if value is not None and fits else None
+
+
+def same_shapes_up_8(node: Rewrite) -> None:
+    """The older operator refuses the sizes that the newer one would broadcast."""
+    for index in range(1, len(node.node.input)):
+        if node.shape(0) is None or node.shape(index) != node.shape(0):
+            first, own = (node.before("Shape", node.input(at)) for at in (0, index))
+            zeros = zeros_unless(node, node.before("Abs", node.before("Sub", first, own)))
+            node.set_input(index, node.before("Reshape", node.input(index), zeros))
 
 
 def no_broadcasting(node: Rewrite) -> None:

@@ -81,3 +81,8 @@ def spread_over_axes(node: Rewrite, index: int, axes: list[int], fill: Any, rows
     rest = fill if isinstance(fill, str) else node.literal(fill, node.known_dtype(index))
     both = node.before("Concat", node.input(index), rest, axis=0)
     return node.before("Gather", both, node.literal(picks))
+
+
+def zeros_unless(node: Rewrite, faults: str) -> str:
+    """Zeros in the shape of `faults`. It fails at run time if one of those is above 0."""
+    return node.before("Gather", node.literal([0]), faults)

@@ -9,8 +9,9 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from onnxlink._errors import Inexact
 from onnxlink.graph.constants import MOST_MADE_DENSE, Array, constant_value
+from onnxlink.infer.sizes import UNKNOWN
 from onnxlink.opsets.bodies.common import TO_THE_END, positions
-from onnxlink.opsets.rules.common import inputs_to_attributes, spread_over_axes
+from onnxlink.opsets.rules.common import inputs_to_attributes, spread_over_axes, zeros_unless
 from onnxlink.rewrite.builder import Rewrite, exact_float, require
 
 
@@ -38,9 +39,19 @@ def shape_down_15(node: Rewrite) -> None:
 
 
 def split_up_18(node: Rewrite) -> None:
-    if not node.input(1):
+    """`num_outputs` would take a size that does not divide, and the older operator does not."""
+    if node.input(1):
+        return
+    count, axis, shape = len(node.node.output), node.get("axis", 0), node.shape(0)
+    size = UNKNOWN if shape is None else shape[axis]
+    if size is not UNKNOWN and size // count * count == size:
         node.keep_inputs(1)
-        node.set(num_outputs=len(node.node.output))
+        node.set(num_outputs=count)
+        return
+    totals = node.before(
+        "Gather", node.before("Shape", node.input(0)), node.literal([axis] * count)
+    )
+    node.set_input(1, node.before("Div", totals, node.literal(count)))
 
 
 def split_down_18(node: Rewrite) -> None:
@@ -60,7 +71,10 @@ def split_down_18(node: Rewrite) -> None:
     chunk = node.before("Div", rounded_up, node.literal([count]))
     if node.target < 13:  # where sizes cannot be computed at run time, but slices can
         data, axes = node.input(0), node.literal([axis])
-        bounds = [node.before("Mul", chunk, node.literal([index])) for index in range(count + 1)]
+        bounds = [node.before("Mul", chunk, node.literal([index])) for index in range(count)]
+        # A Slice would clamp a last chunk that starts past the end.
+        is_past = node.before("Cast", node.before("Less", total, bounds[-1]), to=TensorProto.INT64)
+        bounds.append(node.before("Add", total, zeros_unless(node, is_past)))
         for index in reversed(range(1, count)):
             node.take_last_output("Slice", data, bounds[index], bounds[index + 1], axes)
         node.become("Slice", data, bounds[0], bounds[1], axes)

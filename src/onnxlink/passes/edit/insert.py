@@ -10,7 +10,7 @@ from onnx import GraphProto, NodeProto, TypeProto, ValueInfoProto
 from onnxlink._errors import LinkError, listing
 from onnxlink._report import Report, Wire
 from onnxlink._text import counted
-from onnxlink.check.ports import may_miss_fixed_sizes, require_fit
+from onnxlink.check.ports import require_fit
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.index import Index
@@ -18,7 +18,9 @@ from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import by_name, initializer_names
 from onnxlink.infer.context import Context
+from onnxlink.infer.known import without_declared_numbers
 from onnxlink.passes.host import Host, make_room, may_resize
+from onnxlink.rewrite.guards import Guard
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.sweep import Sweep
 from onnxlink.storage.skeleton import Skeleton
@@ -76,14 +78,19 @@ class _Inserter(Sweep):
         (before,), (after,), facts = node.input, node.output, place.facts
         given = facts.type_of(before) or TypeProto()
         part = self._parts[value]
-        skeleton = part.fit(given)
+        skeleton = part.fit(without_declared_numbers(given, facts.known(before)))
         graph = skeleton.proto.graph
         port, _ = ports(part.name, graph)
         wanted = by_name(graph.input)[port].type
         self._check_wire(value, given, f"{part.name}.{port}", wanted)
 
         graft = self._host.take(part.name, skeleton)
-        body = graft.place([before if name == port else "" for name in graft.inputs], [after])
+        body = GraphProto()
+        guard = Guard.needed(value, facts.known(before), f"{part.name}.{port}", wanted)
+        read = self._host.guarded(before, guard, body)
+        body.MergeFrom(
+            graft.place([read if name == port else "" for name in graft.inputs], [after])
+        )
         made = _in_terms_of(given, wanted, graph.output[0].type)
         if after in self._outputs and types.kind_conflict(self._outputs[after].type, made):
             self._outputs[after].type.CopyFrom(made)
@@ -130,12 +137,6 @@ class _Inserter(Sweep):
         require_fit(value, given, target, wanted, cast_advice="Put a Cast in front of the part.")
         shown = given if types.is_known(given) else wanted
         self._report.wires.append(Wire(value, target, types.describe(shown)))
-        if may_miss_fixed_sizes(given, wanted):
-            self._report.warnings.append(
-                f"{target!r} takes only {types.describe(wanted)}, and {value!r} is "
-                f"{types.describe(given)}. Nothing checks that any more: fix the sizes with "
-                "--fix or --shape (fix=, shapes=)."
-            )
 
 
 def _in_terms_of(given: TypeProto, port: TypeProto, output: TypeProto) -> TypeProto:

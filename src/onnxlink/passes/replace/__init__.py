@@ -44,7 +44,6 @@ def replace(skeleton: Skeleton, parts: Mapping[str, Replacement]) -> Report:
 
     replacer = Replacer(skeleton, targets, parts, report)
     replacer.run()
-    report.warnings += replacer.warnings.values()
     # A part's own operator may have the name of the function that it replaces.
     replaced = targets.by_operator.keys() - calls.reachable(never_called)
     remove_where(model.functions, lambda function: function_id(function) in replaced)

@@ -6,7 +6,7 @@ A function is looked at once for each kind of call, and cloned only if they need
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,15 +18,17 @@ from onnxlink.analysis.regions import Regions
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.edit import copy_of, remove_where
+from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.index import Index
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import declarations, model_nodes, subgraphs, with_inner_nodes
 from onnxlink.infer.context import Context
-from onnxlink.passes.host import Host, has_custom_operator, may_resize
+from onnxlink.passes.host import Graft, Host, has_custom_operator, may_resize
 from onnxlink.passes.outline.constants import Constants
 from onnxlink.passes.replace.sites import Site, find_sites
 from onnxlink.passes.replace.targets import Targets
+from onnxlink.rewrite.guards import Guard
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.sweep import Sweep
 from onnxlink.storage.skeleton import Skeleton
@@ -36,7 +38,6 @@ from onnxlink.storage.skeleton import Skeleton
 class Fit:
     skeleton: Skeleton  # the same object for all the sites that it suits
     arguments: list[str]  # for its inputs, by position
-    warnings: list[str]
 
 
 class Replacement(Protocol):
@@ -60,7 +61,6 @@ class Replacer(Sweep):
         self.function_names.taken.update(f.name for p in parts.values() for f in p.model.functions)
         self.host = Host(self.context, report)
         self.counts: Counter[str] = Counter()  # of each target's places
-        self.warnings: dict[str, str] = {}  # the first, for each target
         self.port_counts: dict[str, set[tuple[int, int]]] = {}  # of each target's scopes
         self._selection, self._parts = targets, parts
         self._around: list[tuple[Regions, Constants | None]] = []
@@ -117,13 +117,21 @@ class Replacer(Sweep):
         part, fit = self._parts[site.target], self._fit(site, place)
         graft = self.host.take(part.name, fit.skeleton)
         outputs = site.outputs[: len(fit.skeleton.proto.graph.output)]
+        ports = feedable_inputs(fit.skeleton.proto).values()
+        guards = tuple(
+            Guard.needed(name, place.facts.known(name), f"{part.name}.{port.name}", port.type)
+            if name
+            else None
+            for name, port in zip(fit.arguments, ports, strict=False)
+        )
         # Every visit of a function must write the same names, or it would be cloned.
-        key = place.function, graft, site.title, *fit.arguments, *(port.name for port in outputs)
+        made = [port.name for port in outputs]
+        key = place.function, graft, site.title, guards, *fit.arguments, *made
         if place.function is None or key not in self._placed:
             self.counts[site.target] += 1
-            self._placed[key] = graft.place(fit.arguments, [port.name for port in outputs])
-            self._name_nodes(self._placed[key].node, site.model_node.name or part.name)
-            pass_on_annotations(site.model_node, self._placed[key].node)
+            self._placed[key] = self._body(
+                site, graft, zip(fit.arguments, guards, strict=True), made
+            )
         body = copy_of(self._placed[key])
         if has_custom_operator(fit.skeleton.proto):
             # Nothing can infer what it makes, so it is taken to keep the site's types.
@@ -137,6 +145,21 @@ class Replacer(Sweep):
             self._has_resized |= old.shape is not None and may_resize(old, place.facts.known(name))
         return nodes
 
+    def _body(
+        self,
+        site: Site,
+        graft: Graft,
+        arguments: Iterable[tuple[str, Guard | None]],
+        made: list[str],
+    ) -> GraphProto:
+        body, stem = GraphProto(), site.model_node.name or self._parts[site.target].name
+        scope = "".join(stem.rpartition("/")[:2])
+        placed = graft.place([self.host.guarded(*each, body, scope) for each in arguments], made)
+        self._name_nodes(placed.node, stem)
+        body.MergeFrom(placed)
+        pass_on_annotations(site.model_node, body.node)
+        return body
+
     def _fit(self, site: Site, place: Place) -> Fit:
         part = self._parts[site.target]
         where = site.title + (f" in {place.function!r}" if place.function else "")
@@ -144,8 +167,6 @@ class Replacer(Sweep):
             fit = part.fit(site)
         except LinkError as error:
             raise LinkError(f"Cannot replace {where} by {part.name}. {error}") from None
-        for warning in fit.warnings:
-            self.warnings.setdefault(site.target, f"At {where}, {warning}")
         if site.is_scope:
             counts = self.port_counts.setdefault(site.target, set())
             counts.add((len(site.inputs), len(site.outputs)))

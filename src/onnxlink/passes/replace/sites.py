@@ -17,6 +17,7 @@ from onnxlink.graph.calls import callee_id
 from onnxlink.graph.constants import is_constant
 from onnxlink.graph.walk import describe_node
 from onnxlink.infer.facts import Facts
+from onnxlink.infer.known import without_declared_numbers
 from onnxlink.passes.outline.constants import Constants
 from onnxlink.passes.outline.naming import DOMAIN, call_name, node_in
 from onnxlink.passes.outline.structure import Comparer
@@ -51,10 +52,15 @@ class Site:
     def with_types(self, facts: Facts) -> Site:
         """Asked when its turn has come, since the parts before it may change them."""
 
-        def typed(ports: list[Port]) -> list[Port]:
-            return [Port(p.name, (p.name and facts.type_of(p.name)) or TypeProto()) for p in ports]
+        def typed(port: Port) -> Port:
+            return Port(port.name, (port.name and facts.type_of(port.name)) or TypeProto())
 
-        return replace(self, inputs=typed(self.inputs), outputs=typed(self.outputs))
+        inputs = [
+            Port(port.name, without_declared_numbers(port.type, facts.known(port.name)))
+            for port in map(typed, self.inputs)
+        ]
+
+        return replace(self, inputs=inputs, outputs=list(map(typed, self.outputs)))
 
 
 def signature(inputs: Sequence[Port], outputs: Sequence[Port]) -> str:
