@@ -11,10 +11,10 @@ from onnxlink.graph import calls as _calls
 from onnxlink.graph import schemas as _schemas
 from onnxlink.graph.imports import canonical as _canonical
 from onnxlink.passes import inline as _inline
-from onnxlink.passes.convert import on_a_copy as _on_a_copy
 from onnxlink.passes.expand import Expansion as _Expansion
 from onnxlink.passes.inline.limit import DEFAULT_MAX_NODES as _MAX_NODES
 from onnxlink.passes.normalize import borrowed as _borrowed
+from onnxlink.passes.retarget import on_a_copy as _on_a_copy
 
 __all__ = ["inline_local_functions", "inline_selected_functions"]
 

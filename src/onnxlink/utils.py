@@ -1,4 +1,4 @@
-"""A drop-in for `onnx.utils.extract_model` that leaves the weights on disk."""
+"""A drop-in for `onnx.utils.extract_model` and `Extractor`. Files keep their weights on disk."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnx import GraphProto
+from onnx import GraphProto, ModelProto
 
 from onnxlink import _errors
 from onnxlink._errors import LinkError
@@ -15,10 +15,28 @@ from onnxlink.analysis.lookup import Lookup
 from onnxlink.check import faults
 from onnxlink.graph import edit, imports, walk
 from onnxlink.passes import extract
-from onnxlink.passes.extract.extractor import Extractor
+from onnxlink.passes.extract.extractor import Extractor as _Extractor
+from onnxlink.passes.normalize import borrowed
+from onnxlink.passes.pin_sizes import pin_sizes
 from onnxlink.storage import reader, writer
+from onnxlink.storage.skeleton import Skeleton
 
-__all__ = ["extract_model"]
+__all__ = ["Extractor", "extract_model"]
+
+
+class Extractor:
+    """Takes any number of parts from a model in memory, which stays as it is."""
+
+    def __init__(self, model: ModelProto) -> None:
+        _errors.require_type(model, ModelProto, "model")
+        self.model, self.graph = model, model.graph
+        self._extractor = _Extractor(borrowed(model))
+
+    def extract_model(self, input_names: Sequence[str], output_names: Sequence[str]) -> ModelProto:
+        """The part that computes `output_names` from exactly `input_names`."""
+        skeleton = _piece(self._extractor, input_names, output_names)
+        faults.check_against(skeleton, [self._extractor.skeleton], may_lack_rank=True)
+        return skeleton.into_proto()
 
 
 def extract_model(
@@ -41,23 +59,28 @@ def extract_model(
     if os.path.exists(output_path) and path.samefile(output_path):
         raise LinkError(f"output_path is the input model, {path}. Name another file.")
     with _errors.about(path.name):
-        extractor = Extractor(source)
-        inputs = _exact(input_names, "input_names", extractor)
-        outputs = _exact(output_names, "output_names", extractor)
-        piece = extract.extract(extractor, inputs, outputs, keeps_weights=True)
-        skeleton = piece.skeleton
-        _keep_only(inputs, piece)
+        extractor = _Extractor(source)
+        skeleton = _piece(extractor, input_names, output_names)
         if infer_shapes:
             _describe_values(skeleton.proto.graph, extractor)
         if check_model:
             faults.check_against(skeleton, [extractor.skeleton], may_lack_rank=True)
-    for message in piece.report.warnings:
-        _errors.warn(message)
     skeleton.had_external_data = False  # as with onnx, only a result over 2 GB gets a data file
     writer.write(skeleton, Path(output_path))
 
 
-def _exact(names: Sequence[str], parameter: str, extractor: Extractor) -> dict[str, str]:
+def _piece(
+    extractor: _Extractor, input_names: Sequence[str], output_names: Sequence[str]
+) -> Skeleton:
+    inputs = _exact(input_names, "input_names", extractor)
+    outputs = _exact(output_names, "output_names", extractor)
+    piece = extract.extract(extractor, inputs, outputs, keeps_weights=True)
+    _keep_only(inputs, piece)
+    pin_sizes(piece.skeleton)
+    return piece.skeleton
+
+
+def _exact(names: Sequence[str], parameter: str, extractor: _Extractor) -> dict[str, str]:
     counts = Counter([names] if isinstance(names, str) else names)
     if not counts:
         raise LinkError(f"{parameter} is empty. Name at least one value.")
@@ -85,7 +108,7 @@ def _keep_only(inputs: dict[str, str], piece: extract.Piece) -> None:
     edit.remove_where(model.graph.input, lambda value: value.name in others)
 
 
-def _describe_values(graph: GraphProto, extractor: Extractor) -> None:
+def _describe_values(graph: GraphProto, extractor: _Extractor) -> None:
     described = {value.name for value in walk.declarations(graph)}
     for name in [name for node in graph.node for name in node.output if name not in described]:
         if (type_ := extractor.regions.facts.type_of(name)) is not None:

@@ -9,6 +9,7 @@ from onnxlink.check.faults import check_against as _check_against
 from onnxlink.opsets.versions import requested_versions as _requested_versions
 from onnxlink.passes import convert as _convert
 from onnxlink.passes.normalize import borrowed as _borrowed
+from onnxlink.passes.retarget import on_a_copy as _on_a_copy
 
 __all__ = ["ConvertError", "convert_version"]
 
@@ -27,7 +28,7 @@ def convert_version(model: ModelProto, target_version: int) -> ModelProto:
     source = _borrowed(model)
     try:
         targets = _requested_versions({"": target_version})
-        result, report = _convert.on_a_copy(source.copy, targets, _convert.convert)
+        result, report = _on_a_copy(source.copy, targets, _convert.convert)
     except _errors.InvalidModelError:
         raise
     except _errors.LinkError as error:

@@ -206,11 +206,12 @@ def test_a_large_sparse_initializer_passes_the_check():
     assert merged.graph.sparse_initializer == first.graph.sparse_initializer
 
 
-def test_training_info_is_dropped_with_a_warning():
+def test_training_info_is_refused_with_the_cure():
     first = unary("Neg")
     first.training_info.add()
-    with pytest.warns(onnxlink.LinkWarning, match="training_info"):
-        assert not compose.merge_models(first, unary("Abs", "y", "z"), [("y", "y")]).training_info
+    with refused("training_info", "--strip"):
+        compose.merge_models(first, unary("Abs", "y", "z"), [("y", "y")])
+    assert not onnxlink.edit(first, strip=True, fix={"N": 2}).to_proto().training_info
 
 
 def test_a_function_does_not_take_the_place_of_the_other_models_custom_operator():

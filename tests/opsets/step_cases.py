@@ -612,7 +612,6 @@ INEXACT = [
         "(float[2] v) => (float[?,?] y) <int64[1] i = {-1}, int64 d = {3}> { y = OneHot (i, d, v) }",
         "negative",
     ),
-    (8, 7, "(double[N] x) => (double[?] y) { y = Max (x, x) }", "doubles"),
     (16, 15, f"{GRID} {{ y = GridSample (x, g) }}", "came with opset 16"),
     (6, 13, f"{MATRIX} {{ y = Add <broadcast = 1> (x, x) }}", "covers opset 7"),
 ]

@@ -64,7 +64,7 @@ GUARDS = {
 
 
 @needs_opset(29)
-@pytest.mark.filterwarnings("ignore:The conversion to opset .* is exact, but")
+@pytest.mark.filterwarnings("ignore:The model is exact at .*, but")
 @pytest.mark.filterwarnings("ignore:onnx's checker rejects the result, as it does a source")
 def test_every_rule_rewrites_a_node_in_a_case_that_is_run_or_else_refuses_one(seen):
     for case in EXACT:

@@ -1,15 +1,20 @@
 """Which opset a linked model gets."""
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
-from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 from support import (
+    ROOT,
+    X,
     assert_close,
     checked,
     dense,
+    needs_opset,
     opset_of,
     parse,
+    python,
     refused,
     run,
     session,
@@ -19,8 +24,6 @@ from support import (
 
 import onnxlink
 from onnxlink import compose
-from onnxlink.graph import schemas
-from onnxlink.opsets import gaps
 
 ROWS = "float[N, 32]"
 
@@ -131,25 +134,41 @@ def test_quantization_that_loads_gets_no_warning():
         session(onnxlink.convert(parse(text, 13), 21))
 
 
-def test_the_table_has_every_operator_that_loses_its_kernel():
-    kernels = {
-        (kernel.op_name, *kernel.version_range)
-        for kernel in get_all_opkernel_def()
-        if kernel.provider == "CPUExecutionProvider" and not kernel.domain
-    }
-    newest = max(first for _, first, _ in kernels)
-    lost = {
-        (schema.name, schema.since_version)
-        for op_type in {name for name, _, _ in kernels}
-        for schema in schemas.history("", op_type)
-        if 7 < schema.since_version <= min(newest, gaps.NEWEST_LOADED)
-        and not (schema.deprecated or schemas.has_body(schema))
-        and not any(
-            name == op_type
-            and (first == schema.since_version or first < schema.since_version <= last < 1000)
-            for name, first, last in kernels
-        )
-    }
-    listed = {(name, version) for version, names in gaps.NO_KERNEL.items() for name in names}
-    assert lost
-    assert lost <= listed
+@pytest.mark.exhaustive
+@needs_opset(28)
+def test_the_table_of_kernels_is_what_its_script_writes():
+    table = (ROOT / "src/onnxlink/opsets/kernels.txt").read_text("utf-8")
+    if f"onnxruntime {onnxruntime.__version__}," not in table:
+        pytest.skip("the table is of another onnxruntime")
+    assert python(ROOT / "scripts/kernel_table.py").stdout == table
+
+
+def test_a_link_without_an_opset_that_loads_offers_to_pin_one():
+    noise = parse("a (float[2] x) => (float[2] y) { y = RandomUniformLike(x) }", 17)
+    swish = parse("b (float[2] y) => (float[2] z) <int64 a = {0}> { z = CumProd(y, a) }", 26, 13)
+    if onnx.defs.has("CumProd"):
+        with refused("RandomUniformLike on float", "--opset 26"):
+            onnxlink.chain(noise, swish)
+    with refused("cannot move", "RandomUniformLike on float"):
+        onnxlink.edit(unary("Neg", type_="float[2]", opset=22), insert={"y": noise})
+
+
+def test_going_down_to_an_opset_without_a_kernel_for_the_type_is_a_warning():
+    source = parse("g (double[2] x) => (double[2] y) { y = Max(x, x) }", 13)
+    session(onnxlink.convert(source, 8))
+    with pytest.warns(onnxlink.LinkWarning, match="opset 7.*Max on double"):
+        converted = onnxlink.convert(source, 7)
+    with pytest.raises(Exception, match="NOT_IMPLEMENTED"):
+        session(converted)
+
+
+@pytest.mark.parametrize("op_type", ["Softsign", "HardSwish", "Elu", "Softplus", "Mish"])
+def test_a_body_on_bfloat16_computes_in_float(op_type):
+    def between_casts(to):
+        text = f"h = Cast<to={to}>(x)  r = {op_type}(h)  n = Cast<to=16>(r)  y = Cast<to=1>(n)"
+        return parse(f"g (float[3] x) => (float[3] y) {{ {text} }}", 22)
+
+    expanded = onnxlink.inline(
+        between_casts(16), expand=[op_type, "Softplus"][: 1 + (op_type == "Mish")]
+    )
+    assert_close(run(expanded, x=X), run(between_casts(1), x=X))

@@ -228,7 +228,7 @@ def test_interleaved_scopes_stay_whole():
     assert names(calls(outlined(source, scopes=["a", "b"]))) == ["b", "a"]
 
 
-def test_annotations_survive_or_are_reported():
+def test_annotations_survive():
     source = layers(*["$a = com.microsoft.Gelu($i); $o = Sin($a)"] * 2)
     for node in source.graph.node[1:-1]:
         helper.set_metadata_props(node, {"same": "1", "own": node.name})
@@ -239,7 +239,8 @@ def test_annotations_survive_or_are_reported():
     result = outlined(source)
     [function] = result.functions
     assert [entry.key for entry in function.node[0].metadata_props] == ["same"]
-    assert "metadata own" in str(onnxlink.outline(source).report)
+    kept = [entry.value for call in calls(result) for entry in call.metadata_props]
+    assert kept == names(source.graph.node[1:-1])
     assert (len(function.value_info), "t1_a" in calls(result)[1].output) == (1, True)
 
 

@@ -23,6 +23,7 @@ SIGNATURES = {
     "compose.expand_out_dim_graph": "(graph, dim_idx, inplace=False)",
     "compose.merge_graphs": f"(g1, g2, {MERGE})",
     "compose.merge_models": f"(m1, m2, {MERGE}, producer_name='onnx.compose.merge_models', producer_version='1.0', domain='', model_version=1, *, reconcile=False, shared_inputs=None)",
+    "utils.Extractor": "(model)",
     "utils.extract_model": "(input_path, output_path, input_names, output_names, check_model=True, infer_shapes=True)",
     "version_converter.convert_version": "(model, target_version)",
     "chain": "(*sources, dedupe=True, merge_common=False, opset=None, outputs=None, share=(), verify=False)",

@@ -193,3 +193,30 @@ def test_a_stage_that_fails_verification_leaves_no_folder(source):
 def test_wrong_usage(arguments, source):
     cli("split", source, *arguments.split(), code=2)
     assert os.listdir() == ["m.onnx"]
+
+
+@pytest.mark.parametrize("changed", ["stage_0.onnx", "link.toml"])
+def test_a_file_that_was_changed_after_a_split_is_not_replaced(changed, source):
+    cli("split", source, "-o", "out", "--stages", 2)
+    if changed == "link.toml":
+        Path("out", changed).write_text(Path("out", changed).read_text() + "# mine\n")
+    else:
+        cli("edit", "out/stage_0.onnx", "--meta", "mine=yes", "-o", "out/stage_0.onnx")
+    before = contents()
+    assert "changed after" in cli("split", source, "-o", "out", "--stages", 3, code=1).output
+    assert contents() == before
+
+
+def test_a_split_without_checksums_is_replaced(source):
+    cli("split", source, "-o", "out", "--stages", 3)
+    Path("out/link.toml").write_text(Path("out/link.toml").read_text().partition("# checksum")[0])
+    cli("split", source, "-o", "out", "--stages", 2)
+    assert len(stages_in("out")) == 2
+
+
+def test_a_copy_of_a_stage_keeps_its_weights(source):
+    cli("split", source, "-o", "out", "--stages", 2, "--external-data")
+    Path("out/copy.onnx").write_bytes(Path("out/stage_0.onnx").read_bytes())
+    before = onnx.load("out/copy.onnx")
+    cli("split", source, "-o", "out", "--stages", 3, "--no-external-data")
+    assert onnx.load("out/copy.onnx") == before

@@ -93,7 +93,8 @@ def test_the_blobs_of_another_repository_are_outside(location, here):
 
 def test_hard_links_and_a_link_to_the_model_alone(here):
     save(dense(0), here / "a" / "m.onnx", "w.bin")
-    os.link(here / "a" / "w.bin", here / "elsewhere.bin")
+    for name in ("w.bin", "m.onnx"):
+        os.link(here / "a" / name, here / f"elsewhere_{name}")
     (here / "link.onnx").symlink_to("a/m.onnx")
     assert_chains("link.onnx", dense(1), "out.onnx")
 

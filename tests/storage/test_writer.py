@@ -5,6 +5,7 @@ import os
 import signal
 import stat
 
+import numpy as np
 import onnx
 import pytest
 from support import assert_close, cli, dense, python, refused, run, save, weights
@@ -155,7 +156,7 @@ def test_private_weights_stay_private_when_their_model_is_replaced(here):
 
 
 def test_a_mount_that_refuses_chmod_and_hard_links(replacing, monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise PermissionError(errno.EPERM, "Operation not permitted")
 
     for name in ("chmod", "fchmod", "link"):
@@ -240,9 +241,9 @@ def test_at_every_instant_the_path_holds_the_old_model_or_the_new(stop, data_nam
     assert done.returncode == 0, done.stderr
     outcomes = set()
     for folder in here.glob("[0-9]*"):
-        # A kill can leave named data with a second hard link, which onnx.load refuses.
+        # A kill can leave the data with a second hard link, which onnx.load refuses.
         path = folder / "m.onnx"
-        model = onnxlink.load(path).to_proto() if data_name and stop == "kill" else onnx.load(path)
+        model = onnxlink.load(path).to_proto() if stop == "kill" else onnx.load(path)
         stored = [tensor.raw_data for tensor in model.graph.initializer]
         assert stored == [weights(seed, 32, 32).tobytes() for seed in (1, 0)[-len(stored) :]]
         outcomes.add(len(stored))
@@ -286,3 +287,70 @@ def test_a_terminal_gets_a_progress_bar_for_a_long_copy(flags, here):
     assert b"writing" not in done.stdout
     os.close(terminal)
     os.close(screen)
+
+
+@pytest.mark.parametrize("backup", ["backup.onnx", "m.onnx.bak", "backup.textproto"])
+def test_a_copy_of_the_model_keeps_its_weights_however_often_that_is_rewritten(backup, here):
+    save(dense(0), here / "m.onnx", "m.onnx.data")
+    onnx.save(onnx.load("m.onnx", load_external_data=False), backup)
+    for seed in (1, 2, 3):
+        onnxlink.chain(dense(seed)).save("m.onnx", external_data=True)
+        assert sorted(os.listdir()) == sorted([backup, "m.onnx", "m.onnx.1.data", "m.onnx.data"])
+        assert_close(run("m.onnx", x=ROWS), product(seed))
+    assert_close(run(onnx.load(backup), x=ROWS), product(0))
+
+
+def test_no_output_replaces_the_data_of_a_neighbour(here):
+    save(dense(0), here / "other.onnx", "w.bin")
+    for path, data in [("w.bin", None), ("out.onnx", "w.bin")]:
+        with refused("the data of other.onnx"):
+            onnxlink.chain(dense(1)).save(path, external_data=data)
+    assert_close(run("other.onnx", x=ROWS), product(0))
+
+
+@posix_only
+def test_a_link_to_the_model_follows_it(replacing, here):
+    (here / "latest.onnx").symlink_to("m.onnx")
+    replacing.save("m.onnx")
+    assert sorted(os.listdir()) == ["b.onnx", "latest.onnx", "m.onnx", "m.onnx.data"]
+    assert_close(run("latest.onnx", x=ROWS), product(0, 1), 1e-4)
+
+
+@posix_only
+def test_new_files_reach_the_disk_before_they_replace_a_model(replacing, monkeypatch):
+    synced, sync, replace = set(), os.fsync, os.replace
+
+    def checked_replace(source, target):
+        assert os.stat(source).st_ino in synced or str(target) == "new.onnx"
+        replace(source, target)
+
+    monkeypatch.setattr(os, "fsync", lambda file: (synced.add(os.fstat(file).st_ino), sync(file)))
+    monkeypatch.setattr(os, "replace", checked_replace)
+    replacing.save("new.onnx", external_data=False)
+    assert not synced
+    replacing.save("m.onnx")
+    assert os.stat(".").st_ino in synced
+
+
+def test_old_files_that_cannot_be_put_back_are_not_deleted(replacing, here, monkeypatch):
+    old, replace, calls = (here / "m.onnx").read_bytes(), os.replace, iter(range(2, -9, -1))
+
+    def failing_from_the_third(source, target):
+        if next(calls) <= 0:
+            raise OSError(errno.EIO, "Input/output error")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", failing_from_the_third)
+    with refused("The old files are in .onnxlink-"):
+        replacing.save("m.onnx")
+    assert old in [path.read_bytes() for path in here.glob(".onnxlink-*/*")]
+
+
+@posix_only
+@pytest.mark.parametrize("private", ["m.onnx", "m.onnx.data", "w.npy"])
+def test_nothing_is_more_readable_than_what_it_was_made_of(private, here):
+    save(dense(0), here / "m.onnx", "m.onnx.data")
+    np.save("w.npy", weights(1, 32, 32))
+    os.chmod(private, 0o600)
+    cli("edit", "m.onnx", "--bind", "w=w.npy", "-o", "out.onnx", "--diagram", "out.mmd")
+    assert [stat.S_IMODE(path.stat().st_mode) for path in here.glob("out.*")] == [0o600] * 3

@@ -122,9 +122,8 @@ def test_a_branch_that_no_input_reaches_must_be_the_same():
         else_branch = b () => (float[N] t) { t = Neg(x) }> }"""
     assert "took else, never then" in str(same := onnxlink.diff(parse(text), parse(text)))
     assert same
-    assert (
-        "never took 'then'" in onnxlink.diff(parse(text), parse(text.replace("Sin", "Cos"))).reason
-    )
+    other = onnxlink.diff(parse(text), parse(text.replace("Sin", "Cos")))
+    assert (other.first, "forced to 'then'" in str(other)) == ("y", True)
 
 
 def test_a_loop_that_ran_once_must_be_the_same():

@@ -120,8 +120,8 @@ def test_quantized_parts_that_the_runtime_fuses_are_no_mismatch():
         q = QuantizeLinear(y, s, z)  d = DequantizeLinear(q, s, z)  o = Neg(d) }""")
     linked = onnxlink.chain(a, b)
     assert_close(run(linked, x=np.float32([0.3, -0.9]), optimize=False)["o"], np.float32([0.5, -1]))
-    with pytest.warns(onnxlink.LinkWarning, match=r"optimizations.*'o', it differs by up to \d"):
-        assert onnxlink.verify(linked)
+    with pytest.warns(onnxlink.LinkWarning, match=r"not verified: 'o' is off.*optimizations"):
+        assert not onnxlink.verify(linked)
 
 
 @pytest.mark.parametrize(
@@ -160,10 +160,9 @@ def test_a_loop_of_zero_steps_is_verified():
     assert onnxlink.verify(linked, inputs=feeds)
 
 
-def test_an_output_that_no_random_node_feeds_is_compared():
+def test_random_and_other_outputs_are_compared():
     text = "g (float[B,4] x) => (float[B,4] p, int32[B,1] t) { p = Softmax(x)  t = Multinomial(x) }"
-    with pytest.warns(onnxlink.LinkWarning, match="'t' is random"):
-        assert onnxlink.verify(onnxlink.chain(parse(text))).differences == {"p": 0}
+    assert onnxlink.verify(onnxlink.chain(parse(text))).differences == {"p": 0, "t": 0}
     assert onnxlink.diff(parse(text), parse(text.replace("Softmax", "Sigmoid"))).first == "p"
 
 
@@ -172,7 +171,7 @@ def test_an_output_that_no_random_node_feeds_is_compared():
 
 def test_a_model_that_does_not_load_is_not_blamed_on_the_inputs(here):
     onnx.save(parse(NEG.replace("Neg", "Sofmax")), here / "m.onnx")
-    text = cli("link", "m.onnx", "-o", "o.onnx", "--verify").output
+    text = cli("link", "m.onnx", "-o", "o.onnx", "--verify", code=1).output
     assert "Sofmax" in text
     assert not re.search("--inputs|onnxlink-", text)
 
@@ -184,9 +183,9 @@ def test_diff_says_why_a_model_does_not_load():
 
 
 @pytest.mark.parametrize(
-    ("flags", "written"), [([], True), (["--strict"], False)], ids=["plain", "strict"]
+    ("flags", "written"), [([], False), (["--no-strict"], True)], ids=["plain", "no-strict"]
 )
-def test_only_strict_refuses_to_write_what_is_not_verified(here, flags, written):
+def test_only_no_strict_writes_what_is_not_verified(here, flags, written):
     step = parse("""step (float[n] cache, float[m] mask) => (float[k] grown) <float[1] one = {1}> {
         y = Mul(cache, mask)  grown = Concat<axis=0>(y, one) }""")  # the mask should grow too
     onnx.save(step, here / "step.onnx")
@@ -202,7 +201,7 @@ def test_only_strict_refuses_to_write_what_is_not_verified(here, flags, written)
 def test_strict_raises_only_for_what_is_not_verified():
     assert onnxlink.verify(onnxlink.chain(parse(NEG)), strict=True)
     with pytest.raises(onnxlink.VerificationError):
-        onnxlink.verify(onnxlink.chain(parse(NEG.replace("Neg", "RandomNormalLike"))), strict=True)
+        onnxlink.verify(onnxlink.chain(parse(NEG)), dims={"N": 0}, strict=True)
 
 
 def test_strings_saved_as_objects_are_refused_with_the_cure(here):
@@ -227,7 +226,7 @@ def test_a_loop_with_a_huge_count_does_not_hang(here):
     text = cli("link", "r.toml", "--verify", "--dry-run").output
     assert re.search("the loop over 'm' ran|does not end within 1,000 steps", text)
     (here / "r.toml").write_text(recipe.replace('until = "done"', ""))
-    assert "too many to replay" in cli("link", "r.toml", "--verify", "--dry-run").stderr
+    assert "too many to replay" in cli("link", "r.toml", "--verify", "--dry-run", code=1).stderr
 
 
 def test_a_result_that_was_relinked_many_times_is_verified():
@@ -240,7 +239,7 @@ def test_a_result_that_was_relinked_many_times_is_verified():
 @pytest.mark.parametrize(
     ("flag", "code", "words"),
     [
-        ("--dim=N=" + "9" * 18, 0, "too large"),
+        ("--dim=N=" + "9" * 18, 1, "too large"),
         ("--inputs=damaged.npz", 1, "is damaged"),
         ("--inputs=none.npz", 1, "No such file"),
         ("--custom-ops=none.so", 1, "no such library"),

@@ -106,7 +106,7 @@ def test_a_runtime_that_is_too_old_is_not_verified(versions):
 
 def test_an_unknown_custom_operator_points_to_its_flag():
     source = parse(NEG.replace("Neg", "com.example.Mystery"), com_example=1)
-    with pytest.warns(onnxlink.LinkWarning, match="--custom-ops"):
+    with refused("not verified", "--custom-ops", error=onnxlink.VerificationError):
         onnxlink.chain(source, verify=True)
 
 
@@ -125,12 +125,12 @@ def test_an_output_that_shows_nothing_is_not_verified(body, words):
 
 def test_a_branch_that_gives_only_nan_is_not_covered_by_the_other():
     nan = parse("g (float[N] x) => (float[N] y) { z = Sub(x, x)  y = Div(z, z) }")
-    with pytest.warns(onnxlink.LinkWarning, match="only NaN"):
+    with refused("not verified", "only NaN", error=onnxlink.VerificationError):
         onnxlink.switch("c", then=parse(NEG), otherwise=nan, verify=True)
 
 
 def test_a_loop_that_ran_once_has_not_shown_its_carries():
-    with pytest.warns(onnxlink.LinkWarning, match="never ran twice"):
+    with refused("not verified", "never ran twice", error=onnxlink.VerificationError):
         onnxlink.loop(parse(COUNT), carry={"y": "x"}, until="done", verify=True)
     assert onnxlink.verify(onnxlink.loop(parse(COUNT), carry={"y": "x"}, count=1))
 
@@ -163,7 +163,7 @@ def test_a_difference_under_the_default_optimizations_fails_float32(monkeypatch)
 def test_values_that_outgrow_memory_end_a_replay(monkeypatch):
     monkeypatch.setattr("onnxlink.origins.loop._MOST_BYTES", 10**5)
     step = parse("s (float[N] x) => (float[M] y) { y = Concat<axis=0>(x, x) }")
-    with pytest.warns(onnxlink.LinkWarning, match="outgrow"):
+    with refused("not verified", "outgrow", error=onnxlink.VerificationError):
         onnxlink.loop(step, carry={"y": "x"}, count=100, verify=True)
 
 

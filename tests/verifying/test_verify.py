@@ -63,8 +63,6 @@ def test_both_branches_of_a_switch_are_tried():
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("{ y = RandomNormalLike(x) }", "random"),
-        ("<float r = {0.5}, bool t = {1}> { y = Dropout(x, r, t) }", "random"),
         ("{ y = com.example.Mystery(x) }", "does not run"),
         ("{ z = Sub(x, x) y = Div(z, z) }", "only NaN"),
     ],
@@ -74,13 +72,15 @@ def test_what_cannot_be_compared_is_never_a_pass(text, reason, here):
     with pytest.warns(onnxlink.LinkWarning, match=f"not verified.*{reason}"):
         outcome = onnxlink.verify(onnxlink.inline(source))
     assert not outcome
-    output = cli("inline", save(source, here / "m.onnx"), "-o", "out.onnx", "--verify").output
+    output = cli(
+        "inline", save(source, here / "m.onnx"), "-o", "out.onnx", "--verify", "--no-strict"
+    ).output
     assert output.count("verified") == output.count("not verified") > 0
 
 
 def test_a_loop_that_never_ends_is_not_verified():
     step = parse("s (float x) => (float y, bool done) { y = Neg(x) done = Less(x, x) }")
-    with pytest.warns(onnxlink.LinkWarning, match="does not end"):
+    with refused("not verified", "does not end", error=onnxlink.VerificationError):
         onnxlink.loop(step, carry={"y": "x"}, until="done", verify=True)
 
 
@@ -103,7 +103,8 @@ def test_bad_requests(here):
     for options, words in [
         ({"dims": {"NN": 2}}, ["Did you mean 'N'"]),
         ({"inputs": {"xx": np.ones(2)}}, ["Did you mean 'x'"]),
-        ({"inputs": {"x": np.ones(2)}}, ["double[2]", "float[N]"]),
+        ({"inputs": {"x": np.ones((2, 2))}}, ["float[2,2]", "float[N]"]),
+        ({"inputs": {"x": np.array([1e300])}}, ["float cannot hold 1e+300"]),
     ]:
         with refused(*words):
             onnxlink.verify(model, **options)

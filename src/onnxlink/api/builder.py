@@ -17,6 +17,7 @@ from onnxlink.api.spelling import split_end, split_output
 from onnxlink.glue.fitting import has_open_ports, is_glue, untyped_inputs
 from onnxlink.glue.placing import placed, with_constants
 from onnxlink.graph import types
+from onnxlink.graph.edit import repeat_outputs
 from onnxlink.linking import linker
 from onnxlink.linking.advice import behind_zipmap
 from onnxlink.linking.parts import End, Feed, WiredPart
@@ -103,6 +104,10 @@ class Builder:
         options = replace(self._options, pinned=requested_versions(opset))
         linked = linker.Linker(copies, list(named.items()), options, report).run()
         names = linked.names
+        if outputs is None:
+            final = {feed.source: name for name, feed in named.items()}
+            ends = [End(part.name, value.name) for part in parts for value in part.graph.output]
+            repeat_outputs(linked.skeleton.proto.graph, [final[e] for e in ends if e in final])
         if merge_common:
             merged, moved = merging.merge_common(linked.skeleton)
             report.add(merged)

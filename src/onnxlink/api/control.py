@@ -10,6 +10,7 @@ from onnxlink._report import Report
 from onnxlink.api.finishing import finished_link
 from onnxlink.api.model import Model, Source, artifact_of, label_of
 from onnxlink.glue.fitting import is_glue
+from onnxlink.graph.edit import repeat_outputs
 from onnxlink.linking.control.for_each import inputs_with_rows, link_for_each
 from onnxlink.linking.control.loop import link_loop
 from onnxlink.linking.control.loop_plan import plan_loop
@@ -51,6 +52,8 @@ def switch(
     skeleton = link_switch(condition, copies, empty, requested_versions(opset), report)
     for part, copy in zip(parts, copies, strict=True):
         part.feeds = copy.feeds
+    listed = max(([value.name for value in part.graph.output] for part in parts), key=len)
+    repeat_outputs(skeleton.proto.graph, listed)
     artifact = Artifact(skeleton, Switched(parts, branches, condition, empty), "switch")
     return finished_link(artifact, report, dedupe=dedupe, verified=verify)
 
@@ -108,5 +111,6 @@ def for_each(
         names = inputs_with_rows(part.graph, over)
     report = Report(notes=[f"{step.name} runs on each row of {listing(names)}"])
     skeleton = link_for_each(part, names, requested_versions(opset), report)
+    repeat_outputs(skeleton.proto.graph, [value.name for value in step.graph.output])
     artifact = Artifact(skeleton, Repeated(step, names), step.name)
     return finished_link(artifact, report, dedupe=False, verified=verify)

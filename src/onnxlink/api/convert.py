@@ -14,8 +14,8 @@ from onnxlink.opsets.versions import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.single import Given, Transformed, variant
 from onnxlink.passes.convert import convert as convert_pass
-from onnxlink.passes.convert import on_a_copy
 from onnxlink.passes.ir_version import pin
+from onnxlink.passes.retarget import on_a_copy
 from onnxlink.storage.skeleton import Skeleton
 
 

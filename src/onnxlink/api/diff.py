@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from onnxlink._errors import warn
 from onnxlink.api.model import Source, artifact_of
 from onnxlink.verifying.diff import Diff, compare_models
 from onnxlink.verifying.request import Libraries, Request
@@ -26,7 +25,4 @@ def diff(
     The options are those of `verify`, with the names that `a` has. A difference raises nothing.
     """
     request = Request.of(inputs, dims, rtol, atol, custom_ops)
-    outcome, warnings = compare_models(artifact_of(a), artifact_of(b), request)
-    for message in warnings:
-        warn(message)
-    return outcome
+    return compare_models(artifact_of(a), artifact_of(b), request)

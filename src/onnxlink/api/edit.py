@@ -19,7 +19,7 @@ from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.index import Index
 from onnxlink.origins.artifact import Artifact, Values
 from onnxlink.origins.edit import Edited
-from onnxlink.passes.descriptions import drop_training_info
+from onnxlink.passes.descriptions import require_no_training_info
 from onnxlink.passes.drop_guards import drop_proved_guards
 from onnxlink.passes.edit.bind import bind_values, withdraw_declarations
 from onnxlink.passes.edit.fix import Sizes
@@ -51,7 +51,7 @@ def edit(
     arithmetic on shapes and constants is folded, and an If with a known condition becomes its
     branch. `insert` puts a part with one input and one output between a value and all that read
     it. `rename` takes `*` on both sides, and comes last, so all other arguments use the old names.
-    `strip` removes doc strings, and the metadata of nodes and values.
+    `strip` removes doc strings, training_info, and all metadata but the model's own.
     """
     fix, shapes = _mapping(fix, "fix"), _mapping(shapes, "shapes")
     bind, insert = _mapping(bind, "bind"), _mapping(insert, "insert")
@@ -62,8 +62,11 @@ def edit(
     bound: Values = {}
     inserted: dict[str, Artifact] = {}
     with about(label_of(artifact)):
+        if strip and skeleton.proto.training_info:
+            del skeleton.proto.training_info[:]
+            report.dropped.append("the training_info")
         if fix or shapes or bind or parts:
-            report.add(drop_training_info(skeleton.proto, "the edited model"))
+            require_no_training_info(skeleton.proto, "the edited model")
             sizes = Sizes(skeleton.proto, report)
             sizes.fix(fix)
             sizes.set_shapes(shapes)

@@ -13,15 +13,16 @@ from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of
 from onnxlink.check.faults import check_against
 from onnxlink.graph import types
+from onnxlink.graph.edit import repeat_outputs
 from onnxlink.opsets.versions import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.extract import Extracted
 from onnxlink.passes.convert import convert as convert_pass
-from onnxlink.passes.convert import on_a_copy
 from onnxlink.passes.extract import Piece
 from onnxlink.passes.extract import extract as extract_pass
 from onnxlink.passes.extract.extractor import Extractor
 from onnxlink.passes.pin_sizes import pin_sizes
+from onnxlink.passes.retarget import on_a_copy
 
 
 def extract(
@@ -55,6 +56,10 @@ def extracted(
         if outputs is not None and not (ends := _ends(name_list(outputs, "outputs"), lookup)):
             raise LinkError("outputs is empty. Leave it out to keep the model's outputs.")
         piece = extract_pass(extractor, starts, ends)
+        if outputs is None:
+            repeat_outputs(
+                piece.skeleton.proto.graph, [value.name for value in source.graph.output]
+            )
         artifact = piece_artifact(piece, source, extractor, source.name, opset)
     return finished(artifact, piece.report, verified=verify)
 

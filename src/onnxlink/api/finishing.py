@@ -7,7 +7,7 @@ from dataclasses import replace
 from onnxlink._errors import warn
 from onnxlink._report import Report
 from onnxlink.api.model import Model
-from onnxlink.api.verify import verify
+from onnxlink.api.verify import verified as verify_with
 from onnxlink.check.faults import check_against
 from onnxlink.glue.fitting import is_glue
 from onnxlink.linking.producer import pass_on_identity
@@ -17,6 +17,7 @@ from onnxlink.passes.drop_guards import drop_proved_guards
 from onnxlink.passes.ir_version import settle_link
 from onnxlink.passes.pin_sizes import pin_sizes
 from onnxlink.passes.redeclare import drop_stale_shapes
+from onnxlink.verifying.request import Request
 
 
 def finished(artifact: Artifact, report: Report, *, verified: bool) -> Model:
@@ -25,7 +26,8 @@ def finished(artifact: Artifact, report: Report, *, verified: bool) -> Model:
     report.earlier = [(name, source.report) for name, source in artifact.origin.sources.items()]
     model = Model(replace(artifact, report=report))
     if verified:
-        verify(model)
+        way_out = "To have it all the same, leave out verify=True and call onnxlink.verify on it."
+        verify_with(model, Request.of(None, None, None, None, ()), strict=True, way_out=way_out)
     return model
 
 

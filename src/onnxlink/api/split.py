@@ -8,6 +8,7 @@ from onnxlink._errors import LinkError, about, is_whole_number
 from onnxlink.api.extract import name_list, piece_artifact
 from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of
+from onnxlink.graph.edit import repeat_outputs
 from onnxlink.opsets.versions import Opset
 from onnxlink.origins.artifact import Artifact
 from onnxlink.passes.extract.extractor import Extractor
@@ -42,6 +43,7 @@ def stages_of(
     with about(label_of(source)):
         extractor = Extractor(source.skeleton)
         pieces = split_pass(extractor, cuts)
+        repeat_outputs(pieces[-1].skeleton.proto.graph, [v.name for v in source.graph.output])
         artifacts = [
             piece_artifact(p, source, extractor, f"stage_{n}", opset) for n, p in enumerate(pieces)
         ]

@@ -35,15 +35,17 @@ def verify(
 
 
 def verified(
-    model: Model, request: Request, *, strict: bool, written: Path | None = None
+    model: Model, request: Request, *, strict: bool, written: Path | None = None, way_out: str = ""
 ) -> Verification:
-    """`verify`, on the file that the model was `written` to if there is one."""
-    outcome, warnings = verify_against_sources(artifact_of(model), request, written)
+    """`verify`, on the file that the model was `written` to if there is one.
+
+    `way_out` says how to have the model all the same.
+    """
+    outcome = verify_against_sources(artifact_of(model), request, written)
     model.report.verification = str(outcome).splitlines()
     if not outcome:
-        warnings.append(f"The result is not verified: {outcome.reason}")
+        message = f"The result is not verified: {outcome.reason}"
         if strict:
-            raise VerificationError(warnings[-1])
-    for message in warnings:
+            raise VerificationError(f"{message} {way_out}".rstrip())
         warn(message)
     return outcome

@@ -47,12 +47,15 @@ def check_against(
         return
     require_readable_depth(result.proto)
     faults = diagnose(copy)
-    new = _new_faults(faults, copy.proto, list(sources)) if faults else []
+    sources = list(sources)
+    new = _new_faults(faults, copy.proto, sources) if faults else []
     for fault in new:
         if not (may_lack_rank and _NO_RANK in fault.message):
             raise InvalidModelError(f"The result is not a valid model: {fault.message}")
     first_of_each_kind = {fault.kind: fault for fault in reversed(new + faults)}
-    for fault in reversed(first_of_each_kind.values()):
+    told = {kind for source in sources for kind in source.told_faults}
+    result.told_faults = frozenset(first_of_each_kind)
+    for fault in reversed([each for each in first_of_each_kind.values() if each.kind not in told]):
         origin = "" if fault in new else ", as it does a source"
         warn(f"onnx's checker rejects the result{origin}: {fault.message}")
 

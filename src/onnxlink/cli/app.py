@@ -24,6 +24,7 @@ from onnxlink.cli.commands import (
     split,
     switch,
 )
+from onnxlink.cli.sources import files_read
 
 
 class _BareSwitches:
@@ -92,7 +93,8 @@ for group, commands in _COMMANDS.items():
 
 def main() -> None:
     with terminal.usable_streams():
-        app(prog_name="onnxlink")
+        # On Windows, globs and `%NAME%` would be expanded against files and variables.
+        app(prog_name="onnxlink", windows_expand_args=False)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -107,4 +109,4 @@ def _root(
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    files_read.clear()

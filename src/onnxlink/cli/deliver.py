@@ -14,6 +14,7 @@ from onnxlink._text import counted, printable, readable_size
 from onnxlink.api.model import Model, artifact_of
 from onnxlink.cli import terminal, verify
 from onnxlink.cli.settings import Delivery
+from onnxlink.cli.sources import files_read
 from onnxlink.graph.walk import node_count
 from onnxlink.showing import drawing, summary
 from onnxlink.showing.diagram import Diagram
@@ -88,18 +89,22 @@ def staged_files(
     settings: Delivery,
 ) -> Iterator[Files | None]:
     """Write the diagram and the models. They take their names only if the block succeeds."""
-    keep = [path for path in (settings.inputs_file, settings.recipe) if path is not None]
+    keep = [*files_read, *filter(None, [settings.inputs_file]), *(settings.custom_ops or ())]
     with ExitStack() as stack:
         if settings.diagram is not None:
             picture = drawing.render(draw(), settings.diagram)
             destination.require_unused(settings.diagram, source, keep)
-            stack.enter_context(staging.staged_file(settings.diagram, picture))
+            stack.enter_context(
+                staging.staged_file(
+                    settings.diagram, picture, [*files_read, *(f.path for f in source.files)]
+                )
+            )
             keep.append(settings.diagram)
         files = None
         if settings.out is not None and not settings.dry_run:
             data = settings.external_data if settings.data_file is None else settings.data_file
             with terminal.progress_bar(quiet=settings.quiet) as progress:
-                options = writer.Options(data, settings.max_data_size, keep, progress)
+                options = writer.Options(data, settings.max_data_size, keep, progress, files_read)
                 files = stack.enter_context(write(Path(settings.out), options))
         yield files
 

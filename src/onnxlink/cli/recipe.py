@@ -17,7 +17,7 @@ from onnxlink.api.glue import parse
 from onnxlink.api.model import Model, artifact_of, as_identifier, load, part_of
 from onnxlink.api.spelling import split_output
 from onnxlink.cli.settings import Choices, Delivery, overruled
-from onnxlink.cli.sources import is_recipe
+from onnxlink.cli.sources import files_read, is_recipe
 from onnxlink.cli.table import Table
 from onnxlink.glue.header import DEFAULT_OPSET
 from onnxlink.glue.operators import is_spelled_operator, spelled_operator
@@ -56,6 +56,7 @@ class Recipe:
             if self._within[-1] in within:
                 raise LinkError("the recipe includes itself.")
             self._table = Table.read(path)
+            files_read.append(path)
             if (format_ := self._table.get("format", int)) not in (None, FORMAT):
                 raise LinkError(
                     f"it has format {format_}, and this onnxlink reads format {FORMAT}."
@@ -82,7 +83,6 @@ class Recipe:
         if table.get("external_data", bool) is False and table.values.keys() & _DATA_FILES:
             raise LinkError("'external_data = false' does not go with data_file or max_data_size.")
         return Delivery(
-            recipe=self._path,
             out=None if (out := table.path("out")) is None else str(out),
             ir_version=table.get("ir_version", int),
             external_data=table.get("external_data", bool),

@@ -21,7 +21,7 @@ _MAX_DATA_SIZE = "Weights in numbered files of at most this size, such as 200MB 
 _DIAGRAM = "Draw the parts: .mmd, .dot, .svg or .png."
 _DRY_RUN = "Show the plan and write no model."
 _VERIFY = "Compare the result with its sources in onnxruntime."
-_STRICT = "Fail if the result cannot be verified."
+_STRICT = "Fail if the result cannot be verified (the default)."
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,8 @@ class Delivery:
     dims: options.Dims = None
     rtol: options.Rtol = None
     atol: options.Atol = None
-    strict: Annotated[bool | None, toggle("--strict", _STRICT, **VERIFYING)] = None
+    strict: Annotated[bool | None, toggle("--strict/--no-strict", _STRICT, **VERIFYING)] = None
     custom_ops: options.CustomOps = None
-    recipe: Path | None = None
 
     def __post_init__(self) -> None:
         if self.external_data is False and (self.data_file, self.max_data_size) != (None, None):
@@ -68,8 +67,8 @@ class Delivery:
     @property
     def verifies(self) -> bool:
         """An option of verification asks for it too."""
-        given = self.inputs_file, self.rtol, self.atol, self.strict, self.custom_ops
-        is_implied = bool(self.dims) or any(each is not None for each in given)
+        given = self.inputs_file, self.rtol, self.atol, self.custom_ops
+        is_implied = bool(self.dims or self.strict) or any(each is not None for each in given)
         return is_implied if self.verify is None else self.verify
 
     def over(self, base: "Delivery") -> "Delivery":

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 
 import onnxlink
-from onnxlink.cli.settings import Delivery
+
+# The recipes and arrays that this command has read. Models carry their own list of files.
+files_read: list[Path] = []
 
 
 def is_recipe(path: str | Path) -> bool:
@@ -27,8 +28,3 @@ def model_at_opset(source: Path, opset: int | None) -> onnxlink.Model:
     """Convert the model first, so that a part need not go down to its old opset."""
     model = model_of(source)
     return model if opset is None else onnxlink.convert(model, opset)
-
-
-def sparing(source: Path, delivery: Delivery) -> Delivery:
-    """A recipe that is read must not be written over."""
-    return replace(delivery, recipe=source) if is_recipe(source) else delivery

@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from onnxlink._report import titled_lines
-from onnxlink._text import counted, decoded, printable, readable_size
+from onnxlink._text import counted, printable, readable_size
 from onnxlink.api.model import Model, artifact_of
 from onnxlink.cli import terminal
 from onnxlink.cli.deliver import MOST_LINES_OF_A_KIND, result_data, staged_files, verified_if_asked
@@ -94,10 +93,9 @@ def _picture(source: Artifact, stages: Stages, artifacts: dict[str, Artifact]) -
     return diagram
 
 
-def _stage_files(recipe: Path) -> list[str]:
+def _stage_files(recipe: str) -> list[str]:
     """The files of an earlier split, which may have had more stages."""
-    with suppress(OSError, ValueError):
-        text = decoded(recipe.read_bytes())
-        if text.startswith(RECIPE_HEADING):
-            return re.findall(r'^stage_\d+ = "(stage_\d+\.onnx)"\r?$', text, re.MULTILINE)
-    return []
+    is_ours = recipe.startswith(RECIPE_HEADING)
+    return (
+        re.findall(r'^stage_\d+ = "(stage_\d+\.onnx)"\r?$', recipe, re.MULTILINE) if is_ours else []
+    )

@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from typing import TextIO
 
 import typer
@@ -16,6 +17,7 @@ import typer
 from onnxlink._text import printable, printable_message
 
 _WORTH_A_BAR = 64 * 2**20
+_WORTH_A_LINE = 1.0  # seconds
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
@@ -93,14 +95,22 @@ def _describe(error: Exception) -> str:
 
 @contextmanager
 def _terminating_cleanly() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    """A signal that is ignored stays so, as under nohup."""
+    is_main = threading.current_thread() is threading.main_thread()
+    known = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [number for number in known if is_main and signal.getsignal(number) != signal.SIG_IGN]
+
+    def end(number: int, _: object) -> None:
+        for each in numbers:  # a closing terminal sends more than one
+            signal.signal(each, signal.SIG_IGN)
+        sys.exit(128 + number)
+
+    previous = {number: signal.signal(number, end) for number in numbers}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 @contextmanager
@@ -123,3 +133,28 @@ def progress_bar(*, quiet: bool) -> Iterator[Callable[[int, int], None]]:
                 stack.enter_context(bar)
 
         yield update
+
+
+@contextmanager
+def activity(title: str, *, quiet: bool) -> Iterator[Callable[[str], None]]:
+    """A function that names each step. A terminal shows them once the work has taken a while."""
+    if quiet or not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    line = Progress(*columns, console=Console(stderr=True), transient=True)
+    task, steps = line.add_task(title, total=None), count(1)
+    timer = threading.Timer(_WORTH_A_LINE, line.start)
+    try:
+        timer.start()
+        yield lambda step: line.update(
+            task, description=f"{title}, step {next(steps):,}: {printable(step)}"
+        )
+    finally:
+        timer.cancel()
+        timer.join()
+        if line.live.is_started:
+            line.stop()

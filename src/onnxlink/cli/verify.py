@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from onnxlink._errors import LinkError, about
 from onnxlink._text import readable_size
 from onnxlink.api.model import Model
 from onnxlink.api.verify import verified
+from onnxlink.cli import terminal
 from onnxlink.cli.settings import Delivery
 from onnxlink.verifying.request import Request
 from onnxlink.verifying.verify import Verification
@@ -24,7 +26,14 @@ def verify_result(model: Model, settings: Delivery, staged: Path | None) -> Veri
     """`staged` is the model's file, written and not yet committed."""
     inputs, libraries = read_inputs(settings.inputs_file), settings.custom_ops or ()
     request = Request.of(inputs, dict(settings.dims or ()), settings.rtol, settings.atol, libraries)
-    outcome = verified(model, request, strict=bool(settings.strict), written=staged)
+    with terminal.activity("verifying", quiet=settings.quiet) as progress:
+        outcome = verified(
+            model,
+            replace(request, progress=progress),
+            strict=settings.strict is not False,
+            written=staged,
+            way_out="To write it all the same, pass --no-strict.",
+        )
     if not outcome and not settings.json:  # the warning has given the reason and the advice
         model.report.verification[-1] = "not verified: see the warning"
     return outcome

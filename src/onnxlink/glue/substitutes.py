@@ -8,7 +8,7 @@ from dataclasses import replace
 from onnx import AttributeProto, helper
 from onnx.defs import OpSchema
 
-from onnxlink._errors import LinkError
+from onnxlink._errors import LinkError, listing
 from onnxlink._text import brief
 from onnxlink.glue import fitting
 from onnxlink.glue.functions import called_function
@@ -21,6 +21,8 @@ from onnxlink.passes.host import has_custom_operator
 from onnxlink.passes.replace.placing import Fit
 from onnxlink.passes.replace.sites import Port, Site, signature
 from onnxlink.storage.skeleton import Skeleton
+
+_FIRST_SOFTMAX_OF_ONE_AXIS = 13
 
 
 class Substitute:
@@ -38,6 +40,9 @@ class Substitute:
         inputs, outputs = self._inputs, self._outputs
         try:
             given = self._paired_inputs(site)
+            if site.least_inputs < len(given) < len(site.inputs):
+                left = listing(port.name for port in site.inputs[len(given) :])
+                raise LinkError(f"A part takes all the weights or none, and this leaves {left}.")
             skeleton = self._skeleton_for(site, given, attributes)
             inputs, outputs = _ports_of(skeleton)
             if self._is_operator or self._function is not None:
@@ -57,8 +62,10 @@ class Substitute:
     def _paired_inputs(self, site: Site) -> list[Port]:
         """The inputs of the site that the part takes."""
         if self._is_operator:
-            is_custom = self._schema() is None
-            return site.inputs[: None if is_custom else max(site.least_inputs, len(self._inputs))]
+            if (schema := self._schema()) is None:
+                return site.inputs
+            needs_weights = len(self._inputs) > site.least_inputs
+            return site.inputs[: schema.max_input if needs_weights else site.least_inputs]
         needed = [at for at, port in enumerate(self._inputs) if port.name not in self._defaulted]
         # A weight of the part that is listed as an input must not give way to one of the site.
         given = site.inputs[: max(site.least_inputs, needed[-1] + 1 if needed else 0)]
@@ -89,9 +96,27 @@ class Substitute:
                     f"Its attribute {name!r} ({brief(value)}) would be dropped. Use a function "
                     f"with the parameter {name!r}, or an operator that sets it: op:X<{name}=...>."
                 )
-        if function is not None:
-            values = site.defaults | values
+        # Two operators may differ in the axis that they take by default.
+        values = {n: d for n, d in site.defaults.items() if function or n == "axis"} | values
+        if "axis" in taken & values.keys():
+            self._require_same_axes(site, values["axis"].i)
         return [attribute_named(name, value) for name, value in values.items() if name in taken]
+
+    def _require_same_axes(self, site: Site, axis: int) -> None:
+        """`axis` is one axis to most operators, and to some the first of all up to the last."""
+        own = self._schema() if self._is_operator else None
+        if site.schema is not None and self._function is not None:
+            version = versions_of(self._function).get("", site.schema.since_version)
+            own = schemas.schema_at(site.schema.domain, site.schema.name, version)
+        if site.schema is None or own is None or _spans_axes(site.schema) == _spans_axes(own):
+            return
+        if axis not in (-1, (types.rank_of(site.inputs[0].type) or 0) - 1):
+            meanings = "one axis", "all axes from there on"
+            raise LinkError(
+                f"Its axis {axis} means {meanings[_spans_axes(site.schema)]}, and in the part it "
+                f"would mean {meanings[_spans_axes(own)]}. Say what you mean: op:X<axis=N>, or "
+                "op:X<opset=N>."
+            )
 
     def _skeleton_for(
         self, site: Site, given: Sequence[Port], attributes: Sequence[AttributeProto]
@@ -115,6 +140,12 @@ class Substitute:
                 there = [each is not None for each in fed]
                 self._fitted[key] = fitting.with_ports(self._artifact, there, count, attributes)
         return self._fitted[key]
+
+
+def _spans_axes(schema: OpSchema) -> bool:
+    if schema.name in ("Softmax", "LogSoftmax", "Hardmax"):
+        return schema.since_version < _FIRST_SOFTMAX_OF_ONE_AXIS
+    return schema.name in ("Flatten", "LayerNormalization", "RMSNormalization")
 
 
 def _at_home_in(host: Skeleton, glue: Artifact) -> Artifact:

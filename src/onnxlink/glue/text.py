@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 
-from onnx import ModelProto, parser
+from onnx import ModelProto, TensorProto, parser
 
 from onnxlink._errors import LinkError, about
 from onnxlink._text import printable
 from onnxlink.glue.checking import check_and_mend
 from onnxlink.glue.fitting import fitted, untyped_inputs
 from onnxlink.glue.header import DEFAULT_OPSET, complete_header
+from onnxlink.graph import types
+from onnxlink.graph.arrays import as_element_type
 from onnxlink.graph.index import Index
-from onnxlink.graph.walk import model_nodes
+from onnxlink.graph.walk import model_nodes, tensors
 from onnxlink.opsets.versions import requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.single import Glued
@@ -26,6 +28,7 @@ _STRING_OR_COMMENT = re.compile(rf"{STRING}|#[^\n]*", re.DOTALL)
 _BEFORE_MISSING_NAME = re.compile(r"\s*(<[^>]*>\s*)?(?=\()")
 _ERROR_LINE = re.compile(r"line: (\d+)")
 _LONGEST_QUOTE = 80
+_SMALLEST_USUAL_BITS = 1024  # below, a 16-bit float is less than 0.0001
 
 
 def parsed(text: str, opset: int = DEFAULT_OPSET) -> Artifact:
@@ -36,6 +39,8 @@ def parsed(text: str, opset: int = DEFAULT_OPSET) -> Artifact:
     else:
         model = _parse(text, text)
     with about(model.graph.name):
+        for tensor in tensors(model):
+            _require_fitting_numbers(tensor)
         complete_header(model, versions)
         lines = _sort_with_lines(model, text)
         check_and_mend(model, lines)
@@ -62,6 +67,23 @@ def _parse(complete: str, typed: str) -> ModelProto:
             f"{place}The text does not parse. {parser_complaint(error)} "
             "The form is `name (x) => (y) { y = Relu(x) }`."
         ) from None
+
+
+def _require_fitting_numbers(tensor: TensorProto) -> None:
+    """The parser stores any whole number, and takes one for the bits of a 16-bit float."""
+    numbers, element = (
+        [*tensor.int32_data, *tensor.uint64_data],
+        types.element_name(tensor.data_type),
+    )
+    subject = f"The constant {tensor.name!r}"
+    if element in ("float16", "bfloat16"):
+        if small := [number for number in numbers if number and number < _SMALLEST_USUAL_BITS]:
+            raise LinkError(
+                f"{subject}: {small[0]} would be read as the bits of a {element}. Write a float, "
+                "and Cast it."
+            )
+    elif numbers and re.fullmatch(r"bool|u?int(8|16|32)", element):
+        as_element_type(numbers, tensor.data_type, subject)
 
 
 def _sort_with_lines(model: ModelProto, text: str) -> list[str]:

@@ -101,6 +101,13 @@ class CallGraph:
         """All that nodes refer to, apart from the local functions."""
         return set(self.root_uses).union(*self.uses.values()) - self.functions.keys()
 
+    def operator_counts(self) -> Counter[FunctionId]:
+        """How many nodes of each operator the file has."""
+        counts = Counter(self.root_uses)
+        for uses in self.uses.values():
+            counts.update(uses)
+        return counts
+
     def inlined_size(self) -> int:
         """How many nodes a runtime makes of the model, since it inlines every call."""
         sizes: dict[FunctionId, int] = {}
@@ -109,9 +116,7 @@ class CallGraph:
         return sum(count * sizes.get(used, 1) for used, count in self.root_uses.items())
 
     def count(self, op_types: Collection[str]) -> int:
-        """How many nodes of these operators the file has."""
-        uses = [self.root_uses, *self.uses.values()]
-        return sum(count for used in uses for id_, count in used.items() if id_[1] in op_types)
+        return sum(count for id_, count in self.operator_counts().items() if id_[1] in op_types)
 
     def _sorted(self) -> list[FunctionId]:
         if not any(self.callees.values()):

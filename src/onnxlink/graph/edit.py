@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from itertools import groupby
 from typing import Any, TypeVar
 
@@ -66,3 +66,13 @@ def move_contents(source: GraphProto, target: GraphProto) -> None:
     for field in ("initializer", "sparse_initializer", "value_info", "quantization_annotation"):
         getattr(target, field).extend(getattr(source, field)[:])
         source.ClearField(field)
+
+
+def repeat_outputs(graph: GraphProto, listed: Sequence[str]) -> None:
+    """If a source lists an output twice, do so too, since callers take outputs by position."""
+    declared = {value.name: copy_of(value) for value in graph.output}
+    kept = [name for name in listed if name in declared]
+    if len(set(kept)) < len(kept):
+        del graph.output[:]
+        graph.output.extend(declared[name] for name in kept)
+        graph.output.extend(value for name, value in declared.items() if name not in listed)

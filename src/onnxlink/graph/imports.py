@@ -15,8 +15,8 @@ from onnx import (
 )
 
 from onnxlink.fast import NameScan, NodeTable
-from onnxlink.graph.edit import remove_where
-from onnxlink.graph.walk import initializer_names, model_nodes
+from onnxlink.graph.edit import remove_at
+from onnxlink.graph.walk import all_graphs, initializer_names, model_nodes
 
 Versions = dict[str, int]
 
@@ -86,8 +86,9 @@ def set_ir_version(model: ModelProto, version: int) -> None:
     if model.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS <= version:
         # IR 3 lists its weights as inputs. Later, that would let callers override them, and a
         # runtime would no longer fold or pack them.
-        weights = set(initializer_names(model.graph))
-        remove_where(model.graph.input, lambda value: value.name in weights)
+        for graph in all_graphs(model.graph):
+            weights = set(initializer_names(graph))
+            remove_at(graph.input, [at for at, v in enumerate(graph.input) if v.name in weights])
     model.ir_version = version
 
 

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from onnx import NodeProto, StringStringEntryProto
+from onnx import NodeProto, StringStringEntryProto, TensorProto
 
+from onnxlink._errors import listing
+from onnxlink.graph.edit import remove_where
 from onnxlink.graph.names import Names
+
+SHARED_BY = "onnxlink.shared_by"
 
 
 class Metadata:
@@ -56,3 +60,9 @@ def pass_on_annotations(call: NodeProto, nodes: Iterable[NodeProto]) -> None:
                     for spec in configuration.sharding_spec
                     if spec.tensor_name in (*node.input, *node.output)
                 )
+
+
+def note_sharing(tensor: TensorProto, names: Iterable[str]) -> None:
+    """Let a weight say that it stands for several, which must not be changed together unasked."""
+    remove_where(tensor.metadata_props, lambda entry: entry.key == SHARED_BY)
+    tensor.metadata_props.add(key=SHARED_BY, value=listing(names, 3))

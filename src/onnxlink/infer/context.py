@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from typing import Any
 
 from onnx import FunctionProto, GraphProto
 
@@ -32,7 +32,8 @@ class Context:
         self.calls = calls or CallGraph(skeleton.proto)
         self.functions = dict(self.calls.functions)  # a pass may add those that it is writing
         self.weights: dict[str, Tensor] = {}  # and weights that it has yet to put in a graph
-        self.outcomes: dict[Hashable, Outcome] = {}  # by operator, attributes and known inputs
+        # By domain, operator, version, known inputs, and what else sets a node apart.
+        self.outcomes: dict[tuple[Any, ...], Outcome] = {}
         self.call_outcomes: Variants[Outcome] = Variants()
         self._bodies: dict[FunctionId, GraphProto] = {}
         self._visits = 0

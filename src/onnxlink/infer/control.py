@@ -43,7 +43,8 @@ def outputs(node: Node, facts: Facts) -> list[Known] | None:
     if (body := _body(node)) is None:
         return None
     (inner,) = facts.inner(node.proto)
-    given, results = [inner.exported(value.name) for value in body.input], inner.results()
+    fed = body.input[: len(node.inputs)]  # IR 3 lists the weights after those
+    given, results = [inner.exported(value.name) for value in fed], inner.results()
     if node.op_type == "SequenceMap":
         return [Known(each.element, each.shape, container=_SEQUENCE) for each in results]
     if node.op_type == "Loop":

@@ -17,7 +17,7 @@ from onnxlink.graph.imports import (
 )
 from onnxlink.linking.parts import WiredPart
 from onnxlink.linking.versions import Reconciler
-from onnxlink.passes.descriptions import Descriptions, drop_training_info
+from onnxlink.passes.descriptions import Descriptions, require_no_training_info
 from onnxlink.passes.functions import follow_imports, gather_functions
 from onnxlink.storage.encoding import unknown_fields
 from onnxlink.storage.skeleton import Skeleton
@@ -38,7 +38,7 @@ class Assembly:
         self.skeleton, self.report = Skeleton(), report
         self.model, self.graph = self.skeleton.proto, self.skeleton.proto.graph
         for part in parts:
-            report.add(drop_training_info(part.skeleton.proto, "the linked model", part.name))
+            require_no_training_info(part.skeleton.proto, "the linked model", part.name)
             self.skeleton.take_weights_of(part.skeleton)
         if are_reconciled:
             set_versions(self.model, _imports(parts, {}))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from onnxlink._errors import LinkError
 from onnxlink._report import Report
@@ -11,13 +12,22 @@ from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.imports import ANY_DEFAULT_OPSET, Versions, versions_of
 from onnxlink.linking.parts import WiredPart
 from onnxlink.opsets import steps
-from onnxlink.opsets.gaps import NEWEST_LOADED, new_gap
+from onnxlink.opsets.kernels import newest_loaded
 from onnxlink.opsets.versions import convertible, operator_versions, rough_size
-from onnxlink.passes.convert import convert, with_nearest
+from onnxlink.passes.convert import convert
+from onnxlink.passes.retarget import keep_loading, with_nearest
 from onnxlink.rewrite.refusal import ConversionError, opset_name
 from onnxlink.storage.skeleton import Skeleton
 
-Moved = list[tuple[WiredPart, Skeleton, Report]]  # each part that moves, with its converted copy
+
+class _Converted(NamedTuple):
+    part: WiredPart
+    copy: Skeleton
+    report: Report
+    gap: str | None  # why onnxruntime would not load it
+
+
+Moved = list[_Converted]
 
 
 class Reconciler:
@@ -66,7 +76,7 @@ class Reconciler:
             )
         biggest = _biggest(users) if len(versions) > 1 or users[0].is_glue else users[0]
         preferred = max(own[biggest.name], floor)
-        is_glue = biggest.is_glue or preferred > NEWEST_LOADED  # as with onnx.helper's defaults
+        is_glue = biggest.is_glue or preferred > newest_loaded()  # as with onnx.helper's defaults
         if not domain and is_glue and (main := _biggest(self._parts)).name not in own:
             # A classical model uses no default operator, and still decides by what it imports.
             biggest, imported = main, versions_of(main.skeleton.proto).get("", 0)
@@ -88,9 +98,9 @@ class Reconciler:
     def _first_that_works(
         self, parts: Sequence[WiredPart], domain: str, candidates: list[int]
     ) -> tuple[int, Moved, str]:
-        """A version that all reach, if possible one that loads, and why the first would not do."""
+        """A version that all reach, and that loads, and why the first would not do."""
         obstacles: list[str] = []
-        fallback = None
+        unloadable = []
         for version in candidates:
             try:
                 attempt = self._attempt(parts, domain, version)
@@ -101,10 +111,15 @@ class Reconciler:
             if not gaps:
                 return version, attempt, obstacles[0] if obstacles else ""
             obstacles.append(gaps[0])
-            fallback = fallback or (version, attempt, obstacles[0])
-        if fallback is None:
-            raise LinkError(f"{obstacles[0]} No other version works for all the parts either.")
-        return fallback
+            flag = f"--opset {version}" if not domain else f'opset={{"{domain}": {version}}}'
+            unloadable.append(
+                f"{gaps[0]} No version loads for all the parts. To write it anyway, pass {flag}."
+            )
+        raise LinkError(
+            next(
+                iter(unloadable), f"{obstacles[0]} No other version works for all the parts either."
+            )
+        )
 
     def _attempt(self, parts: Sequence[WiredPart], domain: str, version: int) -> Moved:
         """Convert copies of the parts, or raise."""
@@ -115,16 +130,19 @@ class Reconciler:
             if any(versions.get(domain, version) != version for versions in imports):
                 copy = part.skeleton.copy()
                 try:
-                    attempt.append((part, copy, convert(copy, {domain: version})))
+                    report = convert(copy, {domain: version})
                 except ConversionError as error:
                     message = f"{part.name}: {error}"
                     retry = error.retry if error.domain == domain else None
                     raise ConversionError(message, domain, retry=retry) from None
+                attempt.append(
+                    _Converted(part, copy, report, keep_loading(copy, part.skeleton, report))
+                )
         return attempt
 
     def _adopt(self, attempt: Moved) -> None:
         self._report.warnings += _gaps(attempt)
-        for part, converted, report in attempt:
+        for part, converted, report, _ in attempt:
             part.skeleton.proto = converted.proto
             self._used[part.name] = _used_versions(converted)
             self._report.add(report, part.name)
@@ -140,5 +158,4 @@ def _biggest(parts: Sequence[WiredPart]) -> WiredPart:
 
 def _gaps(attempt: Moved) -> list[str]:
     """What would keep onnxruntime from loading the converted parts."""
-    found = [(part, new_gap(copy, versions_of(part.skeleton.proto))) for part, copy, _ in attempt]
-    return [f"{part.name}: {gap}" for part, gap in found if gap]
+    return [f"{each.part.name}: {each.gap}" for each in attempt if each.gap]

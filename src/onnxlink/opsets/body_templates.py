@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto, numpy_helper
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
 from onnx.defs import OpSchema
 
 from onnxlink._errors import Inexact
@@ -14,7 +14,7 @@ from onnxlink.check.inference import node_faults
 from onnxlink.graph.binding import Body, localize, name_nodes
 from onnxlink.graph.constants import Array
 from onnxlink.graph.imports import versions_of
-from onnxlink.graph.index import Index
+from onnxlink.graph.index import Index, spliced
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
@@ -31,6 +31,7 @@ from onnxlink.rewrite.refusal import ConversionError
 # No schema body has a name that starts so, which keeps the caller's names apart from the body's.
 # Some schemas parse the names that they are given, so these must be identifiers.
 _CALLERS = "caller__"
+_FIRST_OPSET_WITH_BFLOAT16 = 13
 
 
 @dataclass
@@ -55,6 +56,13 @@ class Expander:
     def expand(self, node: NodeProto, schema: OpSchema, place: Place) -> list[NodeProto]:
         """The nodes of a body at the targets: our own if there is one, and else onnx's."""
         facts = place.facts
+        narrow = [
+            at
+            for at, name in enumerate(node.input[:])
+            if name and facts.element_type(name) == TensorProto.BFLOAT16
+        ]
+        if narrow and node.op_type != "CastLike" and not subgraphs(node):
+            return self._expand_in_float(node, schema, narrow, place)
         write = own_body(node, facts)
         call = with_all_attributes(node, schema, facts)
         captured = [*dict.fromkeys(n for graph in subgraphs(call) for n in free_names(graph))]
@@ -86,6 +94,26 @@ class Expander:
         if write is not None:
             place.released.update(filter(None, node.input))
         return self._placed(template, node, [*arguments.values()], place)
+
+    def _expand_in_float(
+        self, node: NodeProto, schema: OpSchema, narrow: list[int], place: Place
+    ) -> list[NodeProto]:
+        """onnxruntime has hardly a kernel for bfloat16, and each step would round to 8 bits."""
+        require(
+            place.targets.get("", 0) >= _FIRST_OPSET_WITH_BFLOAT16, "there is no bfloat16 there"
+        )
+        rewrite = Rewrite(node, place)
+        for at in narrow:
+            rewrite.set_input(at, rewrite.before("Cast", node.input[at], to=TensorProto.FLOAT))
+        widened = {schema.inputs[min(at, len(schema.inputs) - 1)].type_str for at in narrow}
+        for at, (name, parameter) in enumerate(zip(node.output, schema.outputs, strict=False)):
+            if name and parameter.type_str in widened:
+                rewrite.after("Cast", output=at, to=TensorProto.BFLOAT16)
+        nodes, position = rewrite.nodes(), len(narrow)
+        graph, around = GraphProto(node=nodes), place.facts
+        facts = Facts(graph, around.versions, around.context, around, stands_for=node.output[:])
+        body = self.expand(nodes[position], schema, replace(place, facts=facts))
+        return spliced(nodes, {position: body})
 
     def _placed(
         self, template: _ReadyBody, node: NodeProto, inputs: list[str], place: Place

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache, partial
 
-import numpy as np
 from onnx.defs import OpSchema
 
 from onnxlink._errors import Inexact
@@ -18,6 +17,7 @@ from onnxlink.opsets.conformance import Conformance, narrowed_types
 from onnxlink.rewrite.builder import Rewrite, Rule, refusing, require
 from onnxlink.rewrite.refusal import opset_name
 
+NO_SUCH_OPERATOR = "has no such operator"
 # onnxruntime defines these in the default domain, the same at every opset.
 _RUNTIME_OPERATORS = ("LayerNormalization", "SimplifiedLayerNormalization")
 
@@ -44,7 +44,7 @@ def route(domain: str, op_type: str, source: int, target: int) -> Route:
         if not domain and op_type in SUCCESSORS:
             first_without, successor = SUCCESSORS[op_type]
             return Route(((first_without, successor),) if target >= first_without else ())
-        return _refusal(target, f"{opset_name(domain, source)} has no such operator")
+        return _refusal(target, f"{opset_name(domain, source)} {NO_SUCH_OPERATOR}")
     history = schemas.history(domain, op_type)
     low, high = sorted((source, target))
     crossed = [
@@ -55,8 +55,6 @@ def route(domain: str, op_type: str, source: int, target: int) -> Route:
     if end is None and (domain, op_type, history[0].since_version) not in steps.STEPS:
         return _refusal(target, f"it came with {opset_name(domain, history[0].since_version)}")
     rules: list[tuple[int, Rule]] = []
-    if not domain and target < steps.DOUBLES_RUN_FROM.get(op_type, 0) <= source:
-        rules.append((source, _refuse_doubles))
     for older, newer in crossed if source < target else reversed(crossed):
         if (rule := _rule(older, newer, going_up=source < target)) is not None:
             rules.append((newer.since_version - (source > target), rule))
@@ -73,10 +71,6 @@ def _refusal(target: int, reason: str) -> Route:
 
 def _require_inputs(count: int, node: Rewrite) -> None:
     require(len(node.node.input) >= count, f"it needs {count} inputs there")
-
-
-def _refuse_doubles(node: Rewrite) -> None:
-    require(node.dtype(0) != np.float64, "onnxruntime cannot run it on doubles there")
 
 
 def _rule(older: OpSchema | None, newer: OpSchema, *, going_up: bool) -> Rule | None:
@@ -123,3 +117,16 @@ class _StepDown:
             if node.uses_output(last := len(outputs) - 1):
                 raise Inexact(f"the older operator has no output {self._newer.outputs[last].name}")
             del outputs[last]
+
+
+def schema_with_body(domain: str, op_type: str, version: int) -> OpSchema | None:
+    """The operator's schema if it has a body, or else a later one that means the same."""
+    own = schemas.schema_at(domain, op_type, version)
+    for schema in schemas.history(domain, op_type) if own is not None else ():
+        is_same = schema is own or (
+            schema.since_version > version
+            and not route(domain, op_type, version, schema.since_version).rules
+        )
+        if is_same and schemas.has_body(schema):
+            return schema
+    return None

@@ -39,13 +39,6 @@ ML = "ai.onnx.ml"
 # The opsets whose steps have been read, text and all.
 JUDGED = {"": range(8, 30), ML: range(2, 6)}
 
-# The first opset at which onnxruntime runs these on doubles, mostly by way of their bodies.
-DOUBLES_RUN_FROM = {
-    **dict.fromkeys(["Max", "MaxPool", "Min"], 8),
-    **dict.fromkeys(["LeakyRelu", "PRelu"], 16),
-    **dict.fromkeys(["Elu", "HardSigmoid", "Selu", "Softplus", "Softsign", "ThresholdedRelu"], 18),
-}
-
 
 @dataclass(frozen=True)
 class Step:
@@ -144,7 +137,7 @@ _DEFAULT_DOMAIN: list[tuple[int, str, Step]] = [
     (23, "QuantizeLinear", Step(down=quantization.scale_type_only("precision"))),
     (24, "Attention", Step(attention.up_24, attention.down_24)),
     (24, "Cast CastLike", Step(quantization.cast_up_24, quantization.cast_down_24)),
-    (25, "Attention", ADDITIONS),
+    (25, "Attention", Step(down=attention.down_25)),
     (27, "Range", Step(down=without("stash_type"))),
     (28, "Mod", Step(down=arithmetic.mod_down_28)),
     (28, "SpaceToDepth", ADDITIONS),

@@ -45,8 +45,8 @@ class Runner(Protocol):
     def expect(self, result: Artifact, name: str, value: Any, place: str) -> None:
         """Say what an inner value of `result` must be. `place` is for the message."""
 
-    def took(self, result: Artifact, title: str, branches: Sequence[str], taken: str) -> None:
-        """Say which branch the replay of `result` ran."""
+    def choose(self, result: Artifact, condition: str, branches: Sequence[str], at: int) -> int:
+        """Which branch the replay of `result` is to run, where its condition asks for `at`."""
 
     def stepped(self, result: Artifact, title: str, steps: int, *, carries: bool) -> None:
         """Say how many steps the replay of `result` ran, and if it takes two to show them."""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxlink.graph.walk import by_name
-from onnxlink.linking.parts import WiredPart
 from onnxlink.origins.artifact import Artifact, Runner, Values
 from onnxlink.origins.link import OfParts
 from onnxlink.origins.replaying import empty_value
@@ -23,9 +22,8 @@ class Switched(OfParts):
     kind = "switch"
 
     def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
-        branch = self._taken(feeds)
-        names = [each.name for each in self.parts]
-        runner.took(result, f"the switch on {self.condition!r}", names, branch.name)
+        names, asked = [each.name for each in self.parts], int(not feeds[self.condition])
+        branch = self.parts[runner.choose(result, self.condition, names, asked)]
         inputs, given = by_name(branch.graph.input), {}
         for name, feed in branch.feeds.items():
             if feed.source.name in feeds:
@@ -37,10 +35,7 @@ class Switched(OfParts):
         return nothing | self.artifacts[branch.name].replay(runner, branch.name, given)
 
     def culprit(self, result: Artifact, feeds: Values, output: str) -> str:
-        return f"the branch {self._taken(feeds).name!r}"
-
-    def _taken(self, feeds: Values) -> WiredPart:
-        return self.parts[not feeds[self.condition]]
+        return f"the branch {self.parts[not feeds[self.condition]].name!r}"
 
     def picture(self, result: Artifact) -> Diagram:
         diagram = Diagram()

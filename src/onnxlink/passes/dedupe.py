@@ -12,6 +12,7 @@ from onnxlink._report import Report
 from onnxlink.analysis.equal_tensors import equal_groups
 from onnxlink.graph.constants import held_tensors, is_small, tensor_named
 from onnxlink.graph.edit import remove_initializers, remove_where
+from onnxlink.graph.metadata import note_sharing
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import all_graphs, defined_names, initializer_names
@@ -42,6 +43,7 @@ def store_once(skeleton: Skeleton) -> Report:
         name = names.fresh(keeper.name) if definitions[keeper.name] > 1 else keeper.name
         is_home = not keeper.level or all(member.level == keeper.level for member in members)
         stays = is_home and keeper.is_initializer and name == keeper.name
+        note_sharing(keeper.tensor, (member.name for member in members))
         if not stays:
             moving.initializer.append(tensor_named(name, keeper.tensor))
         for member in members:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnx import GraphProto, ModelProto
 
+from onnxlink._errors import LinkError
 from onnxlink._report import Rename, Report
 from onnxlink.graph.metadata import Metadata
 from onnxlink.graph.names import Names
@@ -41,10 +42,10 @@ class Descriptions:
             whole.configuration.append(configuration)
 
 
-def drop_training_info(model: ModelProto, result: str, part: str = "") -> Report:
-    """`result` is what the warning calls the outcome, such as "the edited model"."""
-    if not model.training_info:
-        return Report()
-    del model.training_info[:]
-    what = f"the training_info of {part}" if part else "the training_info"
-    return Report(dropped=[what], warnings=[f"Dropped {what}: it does not describe {result}."])
+def require_no_training_info(model: ModelProto, result: str, subject: str = "It") -> None:
+    """`result` is what the error calls the outcome, such as "the edited model"."""
+    if model.training_info:
+        raise LinkError(
+            f"{subject} has training_info, which would not describe {result}. Remove it with "
+            "`onnxlink edit --strip` (strip=True)."
+        )

@@ -17,6 +17,7 @@ from onnxlink.graph.imports import Versions
 from onnxlink.infer.context import Context
 from onnxlink.opsets.bodies.from_onnx import declines_references, is_typed
 from onnxlink.opsets.node_converter import Converter
+from onnxlink.opsets.route import schema_with_body
 from onnxlink.passes.convert import run_converter
 from onnxlink.rewrite.builder import require
 from onnxlink.rewrite.place import Place
@@ -29,6 +30,7 @@ class Expansion:
     max_nodes: int
     # Whether a kept function may be tied to the attribute values of the calls that it has now.
     may_fix_attributes: bool = True
+    may_use_later_bodies: bool = False  # for an operator that got its body in a later opset
 
 
 def expand(skeleton: Skeleton, expansion: Expansion) -> Report:
@@ -68,7 +70,8 @@ class ExpandingConverter(Converter):
         source = place.facts.versions.get(node.domain)
         is_local = callee_id(node) in self.context.calls.functions
         if source and not is_local and self._expansion.is_chosen(node.domain, node.op_type):
-            schema = schemas.schema_at(node.domain, node.op_type, source)
+            find = schema_with_body if self._expansion.may_use_later_bodies else schemas.schema_at
+            schema = find(node.domain, node.op_type, source)
             if schema is not None and schemas.has_body(schema):
                 place.targets.setdefault(node.domain, source)
                 if nodes := self._expand(node, schema, place):

@@ -36,6 +36,7 @@ from onnxlink.passes.convert import convert
 from onnxlink.passes.descriptions import Descriptions
 from onnxlink.passes.functions import follow_imports, gather_functions
 from onnxlink.passes.redeclare import withdraw_downstream
+from onnxlink.passes.retarget import keep_loading
 from onnxlink.passes.weights import lift_weights, settle_weights
 from onnxlink.rewrite.guards import Guard
 from onnxlink.rewrite.place import Place
@@ -196,14 +197,18 @@ def _converted(name: str, part: Skeleton, domain: str, own: int, target: int) ->
             f"{name} uses version {own} of the custom domain {domain!r}, and the model "
             f"uses {target}. Export them with the same one."
         )
+    source = part.copy()
     try:
-        return convert(part, {domain: target})
+        report = convert(part, {domain: target})
+        if (obstacle := keep_loading(part, source, report)) is None:
+            return report
     except ConversionError as error:
-        flag = "--ml-opset" if domain else "--opset"
-        raise LinkError(
-            f"{name} cannot move to the model's {opset_name(domain, target)}. {error} "
-            f"Convert the model first: `onnxlink convert {flag} {own}`."
-        ) from None
+        obstacle = str(error)
+    flag = "--ml-opset" if domain else "--opset"
+    raise LinkError(
+        f"{name} cannot move to the model's {opset_name(domain, target)}. {obstacle} "
+        f"Convert the model first: `onnxlink convert {flag} {own}`."
+    )
 
 
 def _without_types(model: ModelProto) -> bytes:

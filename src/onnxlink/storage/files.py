@@ -104,6 +104,11 @@ def find_data_file(model_path: Path, location: str) -> SourceFile:
             "Keep the data beside the model, under a relative name."
         )
     try:
+        if path.is_file() and path.stat().st_nlink > model_path.stat().st_nlink:
+            raise LinkError(
+                f"its data file {location!r} has more hard links than the model, so it may be a "
+                "file from elsewhere. If it is the model's own, put a plain copy in its place."
+            )
         return SourceFile.at(path, model_path, beside / location)
     except FileNotFoundError:
         raise LinkError(f"its data file {location!r} is missing from {beside}.") from None

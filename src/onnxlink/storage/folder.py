@@ -8,6 +8,9 @@ never mix, and where there is a recipe the set is whole.
 from __future__ import annotations
 
 import os
+import re
+import stat
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,10 +18,15 @@ from io import BufferedWriter
 from pathlib import Path
 
 from onnxlink._errors import LinkError
-from onnxlink.storage import destination, reader, staging, writer
+from onnxlink._text import decoded
+from onnxlink.storage import destination, neighbours, permissions, staging, writer
+from onnxlink.storage.links import entry
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.staging import Move
 from onnxlink.storage.writer import Options, Staged
+
+_CHECKSUM = re.compile(r"^# checksum of (.+): (\w+)\r?$", re.MULTILINE)
+_SAMPLE = 2**16  # bytes at each end of a model
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,7 @@ class Contents:
     models: Mapping[str, Skeleton]  # by file name
     recipe_name: str
     recipe: str
-    models_in: Callable[[Path], list[str]]  # the file names in an earlier recipe of this kind
+    models_in: Callable[[str], list[str]]  # the file names in a recipe, if it is of this kind
 
 
 @contextmanager
@@ -50,74 +58,93 @@ def staged(contents: Contents, folder: Path, options: Options) -> Iterator[list[
             _keep_private(written, folder / name)
             models.append(Staged(new / name, [folder / path.name for path in written]))
         recipe = new / contents.recipe_name
-        with staging.writing(folder), BufferedWriter(staging.create(recipe, None)) as stream:
-            stream.write(contents.recipe.encode())
+        with staging.writing(folder):
+            withheld = permissions.withheld([*(f.path for f in sources.files), *options.read], new)
+            with BufferedWriter(permissions.create(recipe, [], withheld)) as stream:
+                stream.write(_with_checksums(contents, new).encode())
         yield models
         sources.require_unchanged()
         if is_new:
             with staging.writing(folder):
-                os.rename(new, folder)
+                staging.commit([Move(new, folder)], scratch)
             return
         names = [path.name for model in models for path in model.targets] + [recipe.name]
         with staging.locked(folder):
             earlier = _earlier_files(contents, folder, sources, options.keep)
+            departures = [Move(path, scratch / path.name) for path in earlier]
+            arrivals = [Move(new / name, folder / name) for name in names]
             with staging.writing(folder):
-                _swap(earlier, [Move(new / name, folder / name) for name in names], scratch)
+                _require_room(arrivals, earlier)
+                staging.commit(departures + arrivals, scratch)
 
 
 def _keep_private(files: list[Path], old_model: Path) -> None:
     """New files are no more open than those that they replace."""
-    if (mode := staging.shared_mode([old_model, *_data_of(old_model)])) is not None:
+    for old in filter(os.path.exists, [old_model, *neighbours.data_of(old_model)]):
         for file in files:
             with suppress(OSError):  # some mounts refuse it
-                file.chmod(mode)
+                file.chmod(stat.S_IMODE(file.stat().st_mode & old.stat().st_mode))
 
 
 def _earlier_files(
     contents: Contents, folder: Path, sources: Skeleton, keep: Sequence[Path]
 ) -> list[Path]:
-    """What the new set replaces, with the recipe first. None of it may be a source."""
-    recipe = folder / contents.recipe_name
-    models = [folder / name for name in {*contents.models, *contents.models_in(recipe)}]
-    files = [recipe, *sorted(models), *(data for model in models for data in _data_of(model))]
-    files = list(filter(os.path.lexists, files))
+    """What the new set replaces, with the recipe first. All of it must be an earlier set's."""
+    recipe, text = folder / contents.recipe_name, ""
+    with suppress(OSError, ValueError):
+        text = decoded(recipe.read_bytes()) if recipe.is_file() else ""
+    listed, recorded = contents.models_in(text), dict(_CHECKSUM.findall(text))
+    models = sorted(folder / name for name in {*contents.models, *listed})
+    files = list(filter(os.path.lexists, [recipe, *models]))
     for path in files:
+        destination.require_unused(path, sources, keep)
         with staging.writing(path):
             staging.require_replaceable(path)
-        destination.require_unused(path, sources, keep)
-    return files
+            if not listed or (path != recipe and path.name not in listed):
+                raise LinkError("no split wrote it. Remove it, or choose another folder.")
+            found = _text_checksum(text) if path == recipe else _checksum(path)
+            if recorded.get(path.name, found) != found:
+                raise LinkError(
+                    "it was changed after the split. Remove it, or choose another folder."
+                )
+    named = [(model, path) for model in models for path in destination.sole_data_of(model)]
+    data = [
+        path for model, path in named if path.name.startswith(f"{model.stem}.") and path.is_file()
+    ]
+    in_use = neighbours.data_in_use(folder, models) if data else {}
+    data = [path for path in data if entry(path) not in in_use]
+    for path in data:
+        destination.require_unused(path, sources, keep, leaving=models)
+    return files + data
 
 
-def _data_of(model: Path) -> list[Path]:
-    """The data files that belong to a model alone, going by their names."""
-    try:
-        is_alone = model.is_file() and not model.is_symlink() and model.stat().st_nlink == 1
-        names = reader.data_locations(model) if is_alone else set()
-    except LinkError:
-        return []
-    own = (name for name in names if name.startswith(f"{model.stem}.") and name != model.name)
-    return [model.parent / name for name in sorted(own) if os.path.basename(name) == name]
+def _with_checksums(contents: Contents, folder: Path) -> str:
+    """The recipe, with comments by which a later split tells its own files from the user's."""
+    sums = {name: _checksum(folder / name) for name in contents.models}
+    sums[contents.recipe_name] = _text_checksum(contents.recipe)
+    return contents.recipe + "\n" + "".join(f"# checksum of {n}: {s}\n" for n, s in sums.items())
 
 
-def _swap(earlier: list[Path], arrivals: list[Move], scratch: Path) -> None:
-    """Any failure or interrupt takes back the moves that were made."""
+def _checksum(model: Path) -> str:
+    """Of the size and both ends only, so that no weights are read again."""
+    size = model.stat().st_size
+    with model.open("rb") as stream:
+        head = stream.read(_SAMPLE)
+        stream.seek(max(size - _SAMPLE, 0))
+        return f"{zlib.crc32(head + stream.read() + str(size).encode()):08x}"
+
+
+def _text_checksum(recipe: str) -> str:
+    return f"{zlib.crc32(' '.join(_CHECKSUM.sub('', recipe).split()).encode()):08x}"
+
+
+def _require_room(arrivals: list[Move], earlier: list[Path]) -> None:
     for move in arrivals:
         if os.path.lexists(move.target) and move.target not in earlier:
             raise LinkError(
                 f"{move.target.name!r} is in the way, and may hold another model's weights. Remove "
                 "it, or choose another folder."
             )
-    moves = [Move(path, scratch / path.name) for path in earlier] + arrivals
-    begun = []
-    try:
-        for move in moves:
-            begun.append(move)
-            os.replace(move.source, move.target)
-    except BaseException:
-        for move in reversed(begun):
-            if not os.path.lexists(move.source):
-                os.replace(move.target, move.source)
-        raise
 
 
 def _with_options(
@@ -132,7 +159,7 @@ def _with_options(
             options.progress(before + size * done // max(of, 1), total)
 
         own_data = f"{Path(name).stem}.{data}" if isinstance(data, str) else data
-        yield name, skeleton, Options(own_data, options.max_data_bytes, (), progress)
+        yield name, skeleton, Options(own_data, options.max_data_bytes, (), progress, options.read)
         before += size
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from onnx import ModelProto, TensorProto
 
 from onnxlink.graph.binding import body_graph
+from onnxlink.graph.constants import held_tensors
+from onnxlink.graph.imports import versions_of
 from onnxlink.graph.walk import all_graphs, all_nodes, model_nodes
 from onnxlink.storage import tokens
 from onnxlink.storage.encoding import MAX_MESSAGE_SIZE, replace_payloads
@@ -21,6 +23,7 @@ FileNames = Callable[[int], list[str]]  # the names for so many data files
 # worth the padding only for tensors that dwarf it.
 _PAGE, _WINDOWS_PAGE, _WORTH_WINDOWS_PAGE = 4096, 65536, 2**20
 
+_FIRST_ONE_HOT_WITH_NEGATIVE_INDICES = 11
 _SPLITS = ("Split", "SplitToSequence")
 _LONGEST_SIZES = 2**20  # bytes
 
@@ -68,21 +71,29 @@ def _loadable_anywhere(model: ModelProto) -> set[str | None]:
 
 
 def _read_by_inference(skeleton: Skeleton) -> set[str | None]:
-    """The tensors that may be the sizes of a split. Shape inference opens no data file.
+    """The tensors that shape inference may read, which opens no data file.
 
-    They go by their type, since they may reach the split through calls and subgraphs. All other
-    tensors that inference reads have an entry or two for each axis, and so are small.
+    Those are the sizes of a split and, before opset 11, the indices of a OneHot. They go by their
+    type, since they may arrive through calls and subgraphs. All other tensors that inference reads
+    have an entry or two for each axis, and so are small.
     """
-    vectors = {
-        stub_key(stub)
+    integers = [
+        stub
         for stub, _ in skeleton.stubs()
         if stub.data_type in (TensorProto.INT64, TensorProto.INT32)
-        and len(stub.dims) == 1
-        and nominal_size(stub) <= _LONGEST_SIZES
-    }
-    if vectors and any(node.op_type in _SPLITS for node in model_nodes(skeleton.proto)):
-        return vectors
-    return set()
+    ]
+    is_old = versions_of(skeleton.proto).get("", 0) < _FIRST_ONE_HOT_WITH_NEGATIVE_INDICES
+    nodes = list(model_nodes(skeleton.proto)) if integers or is_old else []
+    kept = []
+    if any(node.op_type in _SPLITS for node in nodes):
+        kept += [t for t in integers if len(t.dims) == 1 and nominal_size(t) <= _LONGEST_SIZES]
+    if is_old and (
+        indices := {n for node in nodes if node.op_type == "OneHot" for n in node.input[:1]}
+    ):
+        graphs = all_graphs(skeleton.proto.graph)
+        held = [pair for graph in graphs for pair in held_tensors(graph).items()]
+        kept += integers + [t for name, t in held if name in indices and isinstance(t, TensorProto)]
+    return set(map(stub_key, kept))
 
 
 class _DataFiles:

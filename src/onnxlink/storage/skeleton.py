@@ -45,6 +45,7 @@ class Skeleton:
     weights: dict[str, Weight] = field(default_factory=dict)
     files: list[SourceFile] = field(default_factory=list)
     had_external_data: bool = False
+    told_faults: frozenset[str] = frozenset()  # the kinds that its user has been warned of
 
     @classmethod
     def borrowing(

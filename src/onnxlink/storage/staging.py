@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 import shutil
-import stat
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from io import BufferedWriter, FileIO
+from io import BufferedWriter
 from pathlib import Path
 
 from onnxlink._errors import LinkError, about
+from onnxlink.storage import permissions
 
 _LOCK_PATIENCE, _LOCK_POLL = 60.0, 0.01  # seconds
 
@@ -25,42 +26,82 @@ class Move:
     target: Path
 
 
-def commit(
-    additions: Sequence[Move], switches: Sequence[Move], obsolete: Sequence[Path] = ()
-) -> None:
-    """Make all the moves and remove what is `obsolete`, or do nothing, even if interrupted.
+class _NotUndoneError(LinkError):
+    """The hidden folder has the only copy of an old file."""
 
-    `additions` go to names that nothing has, and can be taken back. The first of the `switches`
-    cannot, so once it is made the rest follows.
+
+def commit(moves: Sequence[Move], scratch: Path, obsolete: Sequence[Path] = ()) -> None:
+    """Make the moves in order and remove what is `obsolete`, or do nothing, even if interrupted.
+
+    Until the last move is made, each file that was replaced waits in `scratch` to be put back.
     """
-    moves = [*additions, *switches]
-    targets = {move.target for move in moves}
     if not all(os.path.lexists(move.source) for move in moves):
         raise LinkError("its temporary files were removed before they took their names.")
+    # New files alone need no sync: a power cut then takes nothing that was there before.
+    is_synced = any(os.path.lexists(m.target) or m.target.parent == scratch for m in moves)
+    for move in moves if is_synced else ():
+        _sync(move.source)
+    kept = [unused_in(scratch) for _ in moves]
 
-    def is_made(move: Move) -> bool:
-        """Judged by the files, since an interrupt can come just after a rename."""
-        if move.source in targets:  # a file that is moved aside, for another to take its name
-            return os.path.lexists(move.target)
-        return not os.path.lexists(move.source)
-
-    def finish() -> None:
-        for move in moves:
-            if not is_made(move):
-                os.replace(move.source, move.target)
+    def remove_obsolete() -> None:
         for path in obsolete:
             with suppress(OSError):
                 path.unlink()
 
     try:
-        finish()
+        for move, old in zip(moves, kept, strict=True):
+            if move is not moves[-1] and os.path.lexists(move.target):
+                _keep(move.target, old)
+            os.replace(move.source, move.target)
+            if is_synced:
+                with suppress(OSError):  # not every system can sync a folder
+                    _sync(move.target.parent)
+        remove_obsolete()
     except BaseException:
-        if is_made(switches[0]):
-            finish()
+        # Judged by the files, since an interrupt can come just after a rename.
+        if os.path.lexists(moves[-1].source):
+            _undo(moves, kept, scratch)
         else:
-            for move in filter(is_made, additions):
-                move.target.unlink(missing_ok=True)
+            remove_obsolete()
         raise
+
+
+def unused_in(scratch: Path) -> Path:
+    return scratch / secrets.token_hex(6)
+
+
+def _keep(path: Path, old: Path) -> None:
+    """By a hard link where there are any, so that `path` is never empty."""
+    try:
+        os.link(path, old, follow_symlinks=False)
+    except (OSError, NotImplementedError):
+        os.replace(path, old)
+
+
+def _undo(moves: Sequence[Move], kept: Sequence[Path], scratch: Path) -> None:
+    try:
+        for move, old in zip(moves[::-1], kept[::-1], strict=True):
+            if os.path.lexists(old):
+                if os.path.lexists(move.source) and os.path.lexists(move.target):
+                    continue  # the move itself failed
+                os.replace(old, move.target)
+            elif not os.path.lexists(move.source):
+                os.replace(move.target, move.source)
+    except OSError as error:
+        raise _NotUndoneError(f"{error.strerror}. The old files are in {scratch}.") from error
+
+
+def _sync(path: Path) -> None:
+    if path.is_symlink():
+        return
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
@@ -72,21 +113,27 @@ def scratch_beside(path: Path) -> Iterator[Path]:
             folder.mkdir()
         yield folder
         shutil.rmtree(folder, ignore_errors=True)  # if this is interrupted, the next is not
-    finally:
+    except _NotUndoneError:
+        raise
+    except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
+        raise
 
 
 @contextmanager
-def staged_file(path: Path, content: bytes) -> Iterator[None]:
+def staged_file(path: Path, content: bytes, sources: Iterable[Path]) -> Iterator[None]:
     """Write a small file that goes with a model. It appears only if the block succeeds."""
     with scratch_beside(path) as scratch:
         with writing(path):
             require_replaceable(path)
-            with BufferedWriter(create(scratch / path.name, shared_mode([path]))) as stream:
+            withheld = permissions.withheld(sources, scratch)
+            with BufferedWriter(
+                permissions.create(scratch / path.name, [path], withheld)
+            ) as stream:
                 stream.write(content)
         yield
         with writing(path):
-            os.replace(scratch / path.name, path)
+            commit([Move(scratch / path.name, path)], scratch)
 
 
 @contextmanager
@@ -106,26 +153,6 @@ def writing(path: Path) -> Iterator[None]:
 def require_replaceable(path: Path, called: str = "it") -> None:
     if path.exists() and not path.is_file():
         raise LinkError(f"{called} is {'a folder' if path.is_dir() else 'not a regular file'}.")
-
-
-def shared_mode(paths: Sequence[Path]) -> int | None:
-    """The permissions that all these files give, or None if none of them exists."""
-    mode = None
-    for path in paths:
-        with suppress(OSError):
-            own = stat.S_IMODE(path.stat().st_mode)
-            mode = own if mode is None else mode & own
-    return mode
-
-
-def create(path: Path, mode: int | None) -> FileIO:
-    """A new file that is at no time more open than `mode`."""
-    if mode is None:
-        return FileIO(path, "x")
-    stream = FileIO(path, "x", opener=lambda name, flags: os.open(name, flags, mode))
-    with suppress(OSError):  # this only undoes the umask, and some mounts refuse it
-        os.chmod(path, mode)
-    return stream
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from onnx import ModelProto, TensorProto, serialization
 
 from onnxlink._errors import LinkError
 from onnxlink._text import decoded
+from onnxlink.graph.metadata import SHARED_BY
 from onnxlink.storage.encoding import unknown_fields
 from onnxlink.storage.weights import VALUE_FIELDS, MemoryWeight
 
@@ -54,8 +55,11 @@ def _first_difference(first: Any, second: Any) -> str | None:
     is_tensor = isinstance(first, TensorProto)
     if is_tensor and _values(first) != _values(second):
         return "values"
+    # A link's own note on a shared weight is not worth refusing a format for.
+    is_noted = is_tensor and [entry.key for entry in first.metadata_props] == [SHARED_BY]
+    skipped = (*VALUE_FIELDS, "metadata_props") if is_noted else VALUE_FIELDS
     for field in first.DESCRIPTOR.fields:
-        if is_tensor and field.name in VALUE_FIELDS:
+        if is_tensor and field.name in skipped:
             continue
         own, other = getattr(first, field.name), getattr(second, field.name)
         repeated = hasattr(own, "extend")

@@ -1,7 +1,7 @@
 """Writing a model so that its path always holds a whole one, with its own weights.
 
-Everything is written to a hidden folder first. The data files then take names that nothing has,
-and one rename of the model switches from the old set of files to the new.
+Everything is written to a hidden folder first. The data files then take their names, and one rename
+of the model switches from the old set of files to the new.
 """
 
 from __future__ import annotations
@@ -14,10 +14,11 @@ from pathlib import Path
 
 from onnxlink._errors import LinkError, is_whole_number
 from onnxlink._text import names_a_folder, readable_size
-from onnxlink.storage import layout, staging, text
+from onnxlink.storage import layout, neighbours, permissions, staging, text
 from onnxlink.storage.copier import Copier
 from onnxlink.storage.destination import Destination
-from onnxlink.storage.layout import Chunk, Layout
+from onnxlink.storage.layout import Layout
+from onnxlink.storage.links import entry
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.staging import Move
 
@@ -36,6 +37,7 @@ class Options:
     max_data_bytes: int | None = None
     keep: Sequence[Path] = ()  # files besides the sources that must not be replaced
     progress: Progress = lambda done, total: None
+    read: Sequence[Path] = ()  # those of them that the model was made of
 
     @property
     def is_external(self) -> bool | None:
@@ -91,6 +93,7 @@ class _Job:
     def __init__(self, skeleton: Skeleton, destination: Destination, options: Options) -> None:
         self._skeleton, self._destination = skeleton, destination
         self._path, self._limit = destination.path, options.max_data_bytes
+        self._sources = [*(file.path for file in skeleton.files), *options.read]
         self.plan = self._plan(options.is_external)
         destination.require_free(self.plan.data)
 
@@ -125,53 +128,51 @@ class _Job:
             progress(done, total)
 
         # What was private stays private, whichever file the weights go to.
-        old_data = [*self._destination.old_data(), *self._destination.beside(self.plan.data)]
-        data_mode = staging.shared_mode([self._path, *old_data])
-        model_mode = staging.shared_mode([self._path]) if self.plan.data else data_mode
-        copier = Copier(advance)
+        old = [
+            self._path,
+            *neighbours.data_of(self._path),
+            *self._destination.beside(self.plan.data),
+        ]
+        withheld, copier = permissions.withheld(self._sources, scratch), Copier(advance)
         for name, chunks in self.plan.data.items():
-            _write_file(scratch / name, chunks, data_mode, copier)
-        _write_file(scratch / self._path.name, self.plan.model, model_mode, copier)
+            with permissions.create(scratch / name, old, withheld) as stream:
+                copier.write(chunks, stream)
+        replaced = [self._path] if self.plan.data else old
+        with permissions.create(scratch / self._path.name, replaced, withheld) as stream:
+            copier.write(self.plan.model, stream)
 
     def commit(self, scratch: Path) -> None:
         """Others may have written since the plan was made, so the names are checked again."""
         destination = self._destination
         self._skeleton.require_unchanged()
         destination.require_free(self.plan.data)
-        superseded = destination.superseded(destination.old_data(), self.plan.data)
         data = [Move(scratch / path.name, path) for path in destination.beside(self.plan.data)]
+        new = {entry(move.target) for move in data}
+        obsolete = [path for path in destination.own_data() if entry(path) not in new]
         model = Move(scratch / self._path.name, self._path)
-        if not any(os.path.lexists(move.target) for move in data):
-            staging.commit(data, [model], superseded)
-        elif not self._path.exists():
-            staging.commit([], [*data, model])
-        else:
-            with staging.scratch_beside(self._path) as spare:
-                self._commit_over_old_data(data, model, superseded, spare)
+        first: list[Move] = []
+        if os.path.lexists(self._path) and any(os.path.lexists(move.target) for move in data):
+            first = self._bridge(data, model, scratch)
+            obsolete += [*(move.target for move in first[:-1]), *scratch.iterdir()]
+        staging.commit([*first, *data, model], scratch, obsolete)
 
-    def _commit_over_old_data(
-        self, data: list[Move], model: Move, superseded: list[Path], spare: Path
-    ) -> None:
-        """The old model must never meet the new data, so a bridging model stands in meanwhile.
+    def _bridge(self, data: list[Move], model: Move, scratch: Path) -> list[Move]:
+        """The moves that keep the old model from meeting the new data.
 
-        That is the new model, reading the new data through hard links with unused names. Where
-        there are no hard links, the path is empty for that moment.
+        The new model stands in meanwhile, reading that data through hard links with unused names.
+        Where there are no hard links, the path is empty for that moment.
         """
-        names = self._destination.unused_names(len(data), taken=self.plan.data)
-        links = [Move(spare / path.name, path) for path in self._destination.beside(names)]
-        bridge = spare / self._path.name
+        names = self._destination.unused_names(self.plan.data)
+        links = [Move(staging.unused_in(scratch), p) for p in self._destination.beside(names)]
+        bridge = staging.unused_in(scratch)
+        with permissions.create(bridge, [model.source], 0) as stream:
+            plan = layout.external(self._skeleton, lambda count: names, self._limit)
+            Copier(lambda _: None).write(plan.model, stream)
         try:
             for move, link in zip(data, links, strict=True):
                 os.link(move.source, link.source)
+            for path in (bridge, model.source):  # data with more links than its model is refused
+                os.link(path, staging.unused_in(scratch))
         except OSError:
-            staging.commit([], [Move(self._path, bridge), *data, model], superseded)
-            return
-        plan = layout.external(self._skeleton, lambda count: names, self._limit)
-        _write_file(bridge, plan.model, staging.shared_mode([model.source]), Copier(lambda _: None))
-        obsolete = [*superseded, *(link.target for link in links)]
-        staging.commit(links, [Move(bridge, self._path), *data, model], obsolete)
-
-
-def _write_file(path: Path, chunks: list[Chunk], mode: int | None, copier: Copier) -> None:
-    with staging.create(path, mode) as stream:
-        copier.write(chunks, stream)
+            return [Move(self._path, staging.unused_in(scratch))]
+        return [*links, Move(bridge, self._path)]

@@ -58,7 +58,7 @@ def wrapped(array: Any, onnxruntime: Any) -> Any:
     tensor = numpy_helper.from_array(array)
     value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(array.shape, tensor.data_type)
     if data := tensor.raw_data:
-        ctypes.memmove(value.data_ptr(), data, min(len(data), value.tensor_size_in_bytes()))
+        ctypes.memmove(value.data_ptr(), data, len(data))
     return value
 
 

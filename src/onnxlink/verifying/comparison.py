@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from onnxlink._text import counted
+import numpy as np
+
+from onnxlink._errors import listing
 from onnxlink.graph.index import Index
+from onnxlink.graph.walk import all_nodes
 from onnxlink.origins.artifact import Artifact, CannotRun, Endless, Origin, Values
-from onnxlink.verifying.distance import Difference
+from onnxlink.verifying.arrays import is_floats
+from onnxlink.verifying.coverage import Fork
+from onnxlink.verifying.distance import QUANTIZED, Difference
 from onnxlink.verifying.evidence import has_nan
 from onnxlink.verifying.findings import Findings, Mismatch
+from onnxlink.verifying.flat import flat
+from onnxlink.verifying.forcing import Forcing
+from onnxlink.verifying.inputs import without_holes
 from onnxlink.verifying.judging import Judge
 from onnxlink.verifying.model_pair import ModelPair
 from onnxlink.verifying.replayer import Replay
 from onnxlink.verifying.request import Request
 from onnxlink.verifying.runtime import CannotLoad, Runtime
-from onnxlink.verifying.traits import COARSE, Trait, quantizes
+from onnxlink.verifying.traits import NARROW, Trait, quantizes
 from onnxlink.verifying.trials import Trial, Trials
 
 _OTHER_INPUTS = "Other inputs may help: --inputs or --dim (inputs=, dims=)."
 _SLOWER = 20  # how much longer than its sources a result may take before it counts as endless
+_MOST_FORCED, _FORCED_DRAWS = 32, 3
 _TOO_NOISY = 0.01  # of an output's scale
 
 
@@ -42,6 +51,9 @@ class Comparison:
         self._trials = Trials(model, origin, runtime, request)
         self.replayer = self._trials.replayer
         self._findings = Findings()
+        self._traits: dict[str, Trait] = {}
+        self._judge = Judge(request.tolerance, self._traits, self._replayed_values)
+        self._clear: set[str] = set()  # the outputs that matched somewhere with no excuse
         self._is_hopeless = False  # no other draw will run either
 
     def run(self) -> Findings:
@@ -49,23 +61,80 @@ class Comparison:
         trials.collect()
         findings.draws, findings.coverage = len(trials.done), trials.coverage
         self._runtime.extra_seconds = _SLOWER * trials.longest_seconds
-        names = {name for trial in trials.done for name in trial.replay.values}
-        if self._models is not None and trials.done:
-            names.update(self._models.scores.values())
-        self._traits = {name: self._traits_of(name) for name in names}
-        self._judge = Judge(self._request.tolerance, self._traits, self._replayed_values)
-        for step in (self._compare_outputs, self._compare_wires, self._compare_optimized):
-            if trials.done and (findings.mismatch is None or step == self._compare_wires):
-                step()
-                self._runtime.release(self._model)
+        self._compare(trials.done)
+        if findings.mismatch is not None:
+            self._try_without_holes(findings.mismatch)
+        elif not self._request.inputs:  # a branch that the user's inputs rule out is not missed
+            self._force_branches()
         self._note_gaps()
         return findings
 
-    def _compare_outputs(self) -> None:
+    def _compare(self, trials: Sequence[Trial]) -> None:
+        names = {name for trial in trials for name in trial.replay.values}
+        if self._models is not None and trials:
+            names.update(self._models.scores.values())
+        self._traits.update({name: self._traits_of(name) for name in names - self._traits.keys()})
+        for step in (self._compare_outputs, self._compare_wires, self._compare_optimized):
+            if trials and (self._findings.mismatch is None or step == self._compare_wires):
+                step(trials)
+                self._runtime.release(self._model)
+
+    def _force_branches(self) -> None:
+        """After a mismatch the runtime stays forced, so that its place can be found."""
+        findings, runtime = self._findings, self._runtime
+        rounds = [(Forcing(), self._trials.done)]
+        for outer, trials in rounds:  # grows as it is read, since a branch may hold others
+            for key, fork in list(findings.coverage.forks.items()):
+                reaching = [
+                    t for t in trials if (own := t.replay.coverage.forks.get(key)) and own.taken
+                ]
+                if not (reaching and fork.missed) or len(rounds) > _MOST_FORCED:
+                    continue
+                if (forcing := self._forcing_for(key, fork)) is None:
+                    continue
+                runtime.release()
+                runtime.forcing, missed = outer | forcing, set(fork.missed)
+                again = (self._trials.again(t.drawn, t.style) for t in reaching[:_FORCED_DRAWS])
+                rounds.append((runtime.forcing, forced := list(filter(None, again))))
+                for trial in forced:
+                    findings.coverage.add(trial.replay.coverage)
+                fork.forced = missed & fork.taken
+                self._compare(forced)
+                if findings.mismatch is not None:
+                    findings.mismatch.circumstance = (
+                        f"when {fork.title} is forced to {min(missed)!r}"
+                    )
+                    return
+        runtime.forcing = Forcing()
+
+    def _forcing_for(self, key: Hashable, fork: Fork) -> Forcing | None:
+        if fork.condition:
+            forcing = Forcing(switches=frozenset([fork.condition]))
+            if any(map(forcing.selects, all_nodes(flat(self._model).proto.graph))):
+                return forcing
+            fork.is_linked = False  # its condition was bound, and the other branch is gone
+        elif self._models is not None and (twin := self._models.counterpart(key)) is not None:
+            return twin.forcing if twin.unlike.intersection(fork.missed) else None
+        return None
+
+    def _try_without_holes(self, mismatch: Mismatch) -> None:
+        """A fused attention reads a mask as a length, which is right for padded batches only."""
+        drawn = mismatch.trial.drawn
+        made_up = {n: value for n, value in drawn.items() if n not in self._request.inputs}
+        if mismatch.refusal or mismatch.is_optimized or not (padded := without_holes(made_up)):
+            return
+        with suppress(CannotRun):
+            replay = self.replayer.replay(drawn | padded)
+            got = self._runtime.run(self._model, self._label, replay.feeds)
+            if not any(self._judge.compare(n, got, replay.values).problem for n in replay.outputs):
+                mismatch.circumstance = (
+                    f"with holes in the mask {listing(padded)}, and not if it is only padded"
+                )
+
+    def _compare_outputs(self, trials: Sequence[Trial]) -> None:
         findings, judge = self._findings, self._judge
-        clear: set[str] = set()  # the outputs that matched somewhere with no excuse
         rough: tuple[Trial, str] | None = None
-        for trial in self._trials.done:
+        for trial in trials:
             if (got := self._run(trial)) is None:
                 if self._is_hopeless:
                     break
@@ -79,7 +148,7 @@ class Comparison:
                 if found.problem and name in got and judge.is_random(name, trial):
                     continue
                 if not found.problem or found.largest <= _TOO_NOISY * found.scale:
-                    clear.add(name)
+                    self._clear.add(name)
                 found = judge.excused(name, found, trial)
                 if found.problem:
                     problems[name] = found.problem
@@ -90,9 +159,6 @@ class Comparison:
                     findings.differences[name] = found
             if problems and (findings.mismatch is None or findings.mismatch.refusal):
                 findings.mismatch = Mismatch(trial, problems)
-        for name, found in findings.differences.items():
-            if name not in clear and not found.problem:
-                findings.gaps[name] = "too sensitive to rounding"
         if rough is not None and findings.mismatch is None:
             self._require_rounding(*rough)
 
@@ -115,7 +181,7 @@ class Comparison:
             self._findings.differences[name] = replace(found, problem=problem)
             self._findings.mismatch = Mismatch(trial, {name: problem})
 
-    def _compare_wires(self) -> None:
+    def _compare_wires(self, trials: Sequence[Trial]) -> None:
         """After a mismatch, this only finds the wire where it starts."""
         findings, judge = self._findings, self._judge
         mismatch, defined = findings.mismatch, Index(self._model.graph).defined
@@ -123,7 +189,7 @@ class Comparison:
             return  # it is in the units of the outputs
         if mismatch is not None and (mismatch.refusal or self._models is not None):
             return
-        for trial in self._trials.done if mismatch is None else [mismatch.trial]:
+        for trial in trials if mismatch is None else [mismatch.trial]:
             replay = trial.replay
             with suppress(CannotRun):  # the model itself has run, and a probe is no part of it
                 self._add_scores(replay, trial.drawn)
@@ -144,28 +210,33 @@ class Comparison:
                     findings.mismatch.problems |= problems
                     return
 
-    def _compare_optimized(self) -> None:
+    def _compare_optimized(self, trials: Sequence[Trial]) -> None:
         """Users run with the default optimizations, which may treat the model otherwise."""
-        judge, warned = self._judge, dict[str, str]()
-        for trial in (trial for trial in self._trials.done if not trial.is_hard):
+        judge = self._judge
+        for trial in (trial for trial in trials if not trial.is_hard):
             wanted, problems = trial.replay.values, dict[str, str]()
             if (got := self._run(trial, optimized=True)) is None:
                 return
             names = [n for n in trial.replay.outputs if n not in judge.random]
-            found = {n: judge.compare(n, got, wanted) for n in names if not has_nan(wanted[n])}
+            found = {
+                n: judge.compare(n, got, wanted) for n in names if not self._is_spoilt(n, wanted)
+            }
             for name in self._own_faults(found, got, trial):
-                is_coarse = self._traits[name] & COARSE
-                (warned if is_coarse else problems).setdefault(name, str(found[name].problem))
+                if not self._traits[name] & (Trait.QUANTIZED | Trait.PACKED):
+                    problems[name] = str(found[name].problem)
+                elif self._request.tolerance.compare(got[name], wanted[name], QUANTIZED).problem:
+                    # Fused kernels round otherwise, so this is neither a fault nor a match.
+                    gap = f"off by up to {found[name].largest:.3g} with the default optimizations"
+                    self._findings.gaps.setdefault(name, gap)
             if problems:
                 self._findings.mismatch = Mismatch(trial, problems, is_optimized=True)
                 return
-        if warned:
-            name, problem = next(iter(warned.items()))
-            more = f" So do {counted(len(warned) - 1, 'more output')}." if len(warned) > 1 else ""
-            self._findings.warnings.append(
-                f"onnxruntime's default optimizations round {self._label} otherwise, as they may "
-                f"with 16-bit and quantized values. For the output {name!r}, {problem}.{more}"
-            )
+
+    def _is_spoilt(self, name: str, wanted: Values) -> bool:
+        """Optimizations may avoid a NaN, and compute in float what overflowed in a narrow type."""
+        if not self._traits[name] & NARROW:
+            return has_nan(wanted[name])
+        return any(is_floats(value) and not np.isfinite(value).all() for value in wanted.values())
 
     def _own_faults(self, found: dict[str, Difference], got: Values, trial: Trial) -> Iterable[str]:
         """The outputs that differ, unless the optimizations do the same to the sources."""
@@ -213,13 +284,15 @@ class Comparison:
 
     def _note_gaps(self) -> None:
         findings, trials = self._findings, self._trials
+        for name, found in findings.differences.items():
+            if name not in self._clear and not found.problem:
+                findings.gaps[name] = "too sensitive to rounding"
         unshown = trials.gaps()
         outputs = {name: None for trial in trials.done for name in trial.replay.outputs}
         random = {name: "random" for name in outputs if name in self._judge.random}
         findings.gaps = findings.gaps | unshown | random
         for name in random:
             findings.differences.pop(name, None)
-        # A branch that the user's own inputs rule out is not missed.
         forks = [fork for fork in trials.coverage.forks.values() if fork.is_linked]
         forks = [fork for fork in forks if not (fork.branches and self._request.inputs)]
         findings.reasons = [fork.gap for fork in forks if fork.gap]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from onnxlink._text import counted
 
@@ -16,7 +16,9 @@ class Fork:
     branches: Sequence[str] = ()
     carries: bool = False
     is_linked: bool = True  # otherwise it came with a source
+    condition: str = ""  # of a switch
     taken: set[str] = field(default_factory=set)
+    forced: set[str] = field(default_factory=set)  # the branches that no draw took by itself
     steps: set[int] = field(default_factory=set)
 
     @property
@@ -34,7 +36,12 @@ class Fork:
 
     def __str__(self) -> str:
         if self.branches:
-            taken = " and ".join(b for b in self.branches if b in self.taken) or "nothing"
+            taken = (
+                " and ".join(
+                    b + " (forced)" * (b in self.forced) for b in self.branches if b in self.taken
+                )
+                or "nothing"
+            )
             missed = "".join(f", never {branch}" for branch in self.missed)
             return f"{self.title} took {taken}{missed}"
         least, most = min(self.steps, default=0), max(self.steps, default=0)
@@ -46,7 +53,7 @@ class Coverage:
     forks: dict[Hashable, Fork] = field(default_factory=dict)
 
     def note(self, key: Hashable, fork: Fork) -> None:
-        known = self.forks.setdefault(key, fork)
+        known = self.forks.setdefault(key, replace(fork, taken=set(), forced=set(), steps=set()))
         known.taken |= fork.taken
         known.steps |= fork.steps
 

@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnxlink._errors import listing
 from onnxlink._text import printable
-from onnxlink.analysis.equal_tensors import Digests
-from onnxlink.analysis.numbering import Numbering
-from onnxlink.graph.walk import by_name, subgraphs
+from onnxlink.graph.walk import by_name
 from onnxlink.origins.artifact import Artifact
 from onnxlink.verifying import changes
 from onnxlink.verifying.comparison import Comparison
 from onnxlink.verifying.diff_origin import Compared, narrowed_source
 from onnxlink.verifying.findings import Findings, Mismatch
-from onnxlink.verifying.flat import flat
 from onnxlink.verifying.locating import Location
 from onnxlink.verifying.model_pair import ModelPair
 from onnxlink.verifying.request import Request
 from onnxlink.verifying.runtime import CannotLoad, Runtime
-from onnxlink.verifying.tracing import controls_of
 from onnxlink.verifying.traits import FLOAT_TYPES, NONE, Trait, traits_in
 
 _DEEPEST_OPENING = 4  # calls and branches that are looked into
@@ -62,13 +59,12 @@ class Diff:
         return "\n".join(map(printable, lines))
 
 
-def compare_models(a: Artifact, b: Artifact, request: Request) -> tuple[Diff, list[str]]:
-    """The outcome, and warnings about it."""
+def compare_models(a: Artifact, b: Artifact, request: Request) -> Diff:
     interfaces = changes.Interfaces.of(a, b)
     models = ModelPair(a, b, interfaces.renamed)
     origin = Compared(models, narrowed_source(models))
     request = request.fitted_to(origin.narrowed)
-    with closing(Runtime(request.libraries)) as runtime:
+    with closing(Runtime(request.libraries, request.progress)) as runtime:
         findings = _compare(models, origin, runtime, request)
         first, where = _first(findings.mismatch, models, runtime, request)
     if findings.mismatch is None:
@@ -86,14 +82,14 @@ def compare_models(a: Artifact, b: Artifact, request: Request) -> tuple[Diff, li
         "result": [verdict],
     }
     matches = not (reason or findings.mismatch or interfaces.differences)
-    return Diff(matches, first, reason, sections, figures), findings.warnings
+    return Diff(matches, first, reason, sections, figures)
 
 
 def _verdict(findings: Findings, interfaces: changes.Interfaces) -> tuple[str | None, str]:
     """Why the models could not be compared, and the report's last line."""
     if (mismatch := findings.mismatch) is not None:  # what was not shown no longer matters
         because = f": A runs, but {mismatch.refusal}" if mismatch.refusal else ""
-        return mismatch.refusal, f"the models differ{because}"
+        return mismatch.refusal, f"the models differ {mismatch.circumstance}".rstrip() + because
     if (reason := findings.advised_reason) is not None:
         return reason, f"not compared{' in full' if findings.differences else ''}: {reason}"
     return None, "the interfaces differ" if interfaces.differences else "the models match"
@@ -109,14 +105,20 @@ def _compare(models: ModelPair, origin: Compared, runtime: Runtime, request: Req
     outputs = {models.renamed.get(value.name, value.name) for value in a.graph.output}
     if outputs.isdisjoint(by_name(b.graph.output)):
         return Findings(reasons=["the models have no output in common"])
+    unrelated = models.unrelated_outputs
+    apart = [f"{listing(unrelated, 3)} would be computed from inputs that the models do not share"]
+    if len(unrelated) == len(outputs):
+        return Findings(reasons=apart)
     own, other = traits_in(a), traits_in(b)
 
     def traits(name: str) -> Trait:
         """A narrow float in either model rounds. Quantizing one model is a difference."""
         first, second = own.get(models.name_in_a(name), NONE), other.get(name, NONE)
-        return first & (second | Trait.RANDOM) | (first | second) & (FLOAT_TYPES | Trait.PACKED)
+        return first & second | (first | second) & (FLOAT_TYPES | Trait.PACKED)
 
-    return Comparison(b, "B", origin, runtime, request, traits, models).run()
+    findings = Comparison(b, "B", origin, runtime, request, traits, models).run()
+    findings.reasons += apart if unrelated else []
+    return findings
 
 
 def _first(
@@ -147,22 +149,10 @@ def _first(
 
 def _unreached_differences(models: ModelPair, findings: Findings) -> Iterator[str]:
     """The branches and loops that the runs have not shown, where the two are not written alike."""
-    forks = [fork for fork in findings.coverage.forks.values() if not fork.is_linked]
-    if not any(fork.gap for fork in forks):
-        return
-    numbering = Numbering(Digests(models.a.skeleton, models.b.skeleton).of)
-
-    def numbered(model: Artifact) -> Iterator[dict[str, Hashable]]:
-        outer = numbering.of_constants(flat(model).proto.graph)
-        for control in controls_of(model):
-            graphs = zip(control.branches or [""], subgraphs(control.node), strict=True)
-            yield {branch: numbering.of_graph(inner, outer) for branch, inner in graphs}
-
-    both = [list(numbered(model)) for model in (models.a, models.b)]
-    if len(both[0]) == len(both[1]) == len(forks):
-        for fork, own, other in zip(forks, *both, strict=True):
-            if fork.gap and any(own[part] != other.get(part) for part in fork.missed or [""]):
-                yield f"{fork.gap}, and B is not the same there"
+    for key, fork in findings.coverage.forks.items():
+        twin = models.counterpart(key) if fork.gap else None
+        if twin is not None and twin.unlike.intersection(fork.missed or [""]):
+            yield f"{fork.gap}, and B is not the same there"
 
 
 def _figures(models: ModelPair, findings: Findings) -> dict[str, dict[str, Any]]:

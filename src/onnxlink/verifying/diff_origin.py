@@ -27,6 +27,7 @@ class Compared(Origin):
 
     def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
         values = runner.run(self.models.a, "A", self.models.feeds_of_a(feeds))
+        values = {n: value for n, value in values.items() if n not in self.models.unrelated_outputs}
         return self._for_b(values, by_name(result.graph.output))
 
     def trial(self, result: Artifact, runner: Runner, drawn: Values) -> tuple[Values, Values]:

@@ -14,6 +14,8 @@ from onnxlink.verifying.arrays import is_float
 _CHUNK = 2**18  # elements, so that widening a large array takes little memory
 _SMALLEST_FILLER = 1e4
 _NOISE_MARGIN = 4
+# A slice may be what is left of larger values, so its scale has a margin and a floor.
+_FEWEST_IN_A_SLICE, _SLICE_MARGIN, _LEAST_SHARE = 4, 8, 1 / 64
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,15 @@ class Difference:
     cosine: float | None = None
     problem: str | None = None  # set if the values do not match
     total: float = 0.0  # the sum over all the elements
+    excess: float = 0.0  # the largest difference, in units of what is allowed at its place
 
     def is_like(self, noise: Difference) -> bool:
         """True if rounding that causes `noise` could cause this too."""
-        limits = (self.largest, noise.largest), (self.total, noise.total)
+        limits = (
+            (self.largest, noise.largest),
+            (self.total, noise.total),
+            (self.excess, noise.excess),
+        )
         return all(own <= _NOISE_MARGIN * other < math.inf for own, other in limits)
 
 
@@ -104,14 +111,19 @@ class Tolerance:
         rtol = precision.rtol if self.rtol is None else self.rtol
         of_scale = precision.of_scale if self.rtol is None else self.rtol
         atol = of_scale * scale if self.atol is None else self.atol
-        largest, total, matches, products = 0.0, 0.0, True, np.zeros(3)
+        atols = np.broadcast_to(atol, wanted.shape)
+        if precision.step > SINGLE.step and self.atol is None:
+            atols = np.broadcast_to(of_scale * _local_scales(wanted, scale), wanted.shape)
+        largest, total, excess, matches, products = 0.0, 0.0, 0.0, True, np.zeros(3)
         with np.errstate(all="ignore"):
-            for a, b in zip(_chunks(got), _chunks(wanted), strict=True):
+            for a, b, least in zip(_chunks(got), _chunks(wanted), _chunks(atols), strict=True):
                 same = (a == b) | (np.isnan(a) & np.isnan(b))
                 finite = np.isfinite(a) & np.isfinite(b)
                 gaps = np.where(same, 0, np.where(finite, np.abs(a - b), np.inf))
                 largest, total = max(largest, float(gaps.max())), total + float(gaps.sum())
-                matches &= bool((same | (finite & (gaps <= atol + rtol * np.abs(b)))).all())
+                allowed = least + rtol * np.abs(b)
+                matches &= bool((same | (finite & (gaps <= allowed))).all())
+                excess = max(excess, float((gaps / allowed)[finite & (allowed > 0)].max(initial=0)))
                 a, b = a[finite] / (scale or 1), b[finite] / (scale or 1)
                 products += [np.vdot(a, b).real, np.vdot(a, a).real, np.vdot(b, b).real]
             cosine = float(products[0] / np.sqrt(products[1] * products[2]))
@@ -119,7 +131,7 @@ class Tolerance:
         if largest == math.inf:
             problem = "it has infinities or NaN in other places"
         angle = cosine if math.isfinite(cosine) else None
-        return Difference(largest, scale, angle, None if matches else problem, total)
+        return Difference(largest, scale, angle, None if matches else problem, total, excess)
 
 
 def scale_of(array: Any) -> float:
@@ -135,6 +147,19 @@ def scale_of(array: Any) -> float:
     return scale
 
 
+def _local_scales(array: Any, scale: float) -> Any:
+    """The scale at each place. Small rows or columns, as of scores beside boxes, have their own."""
+    magnitudes = np.nan_to_num(np.abs(array.astype(np.float32)), nan=scale, posinf=scale)
+    scales: Any = np.float32(scale)
+    for axis, size in enumerate(array.shape):
+        if size > 1 and array.size >= size * _FEWEST_IN_A_SLICE:
+            others = tuple(other for other in range(array.ndim) if other != axis)
+            own = magnitudes.max(others, keepdims=True).astype(np.float64) * _SLICE_MARGIN
+            if (own < scale).any():
+                scales = np.minimum(scales, np.maximum(own, scale * _LEAST_SHARE))
+    return scales
+
+
 def are_identical(got: Any, wanted: Any) -> bool:
     """A quick test for arrays, when no figures are needed."""
     are_arrays = isinstance(got, np.ndarray) and isinstance(wanted, np.ndarray)
@@ -146,7 +171,7 @@ def unlike(problem: str) -> Difference:
 
 
 def _chunks(array: Any) -> Iterator[Any]:
-    flat = array.reshape(-1)
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
     wide = np.complex128 if array.dtype.kind == "c" else np.float64
-    for start in range(0, flat.size, _CHUNK):
+    for start in range(0, array.size, _CHUNK):
         yield flat[start : start + _CHUNK].astype(wide)

@@ -19,6 +19,7 @@ class Mismatch:
     problems: dict[str, str] = field(default_factory=dict)  # by output or wire
     refusal: str | None = None  # the model does not run, where the sources do
     is_optimized: bool = False
+    circumstance: str = ""  # a clause, if it took something special to show it
 
 
 @dataclass
@@ -28,7 +29,6 @@ class Findings:
     reasons: list[str] = field(default_factory=list)  # what else was not shown
     advice: str = ""
     mismatch: Mismatch | None = None
-    warnings: list[str] = field(default_factory=list)
     coverage: Coverage = field(default_factory=Coverage)
     draws: int = 0
     wires: int = 0

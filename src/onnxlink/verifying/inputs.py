@@ -51,7 +51,7 @@ class Style:
     is_hard: bool = False  # far from what models are trained on
     overrides: bool = False  # inputs with a default are fed too
     omits_empty: bool = False  # inputs with an empty default are not
-    caution: int = 0  # 1: integers are 0 or 1 unless their table is known; 2: all; 3: floats near 1
+    caution: int = 0  # 1: integers are 0 or 1 unless their table is known; 2: all; 3: all near 1
 
 
 STYLES = (
@@ -160,7 +160,9 @@ class Generator:
         is_text = element_type == TensorProto.STRING
         lists = [each for each in role.categories if isinstance(each[0], str) == is_text]
         values: Any
-        if lists and not (is_float(dtype) and self._seed % 2):
+        if 0 in shape:
+            values = []
+        elif lists and not (is_float(dtype) and self._seed % 2):
             values = self._categories(lists, shape)
         elif is_text:
             values = self._texts(role, shape)
@@ -179,7 +181,10 @@ class Generator:
         if style.caution == MOST_CAUTION or (
             role.sets_sizes and math.prod(shape) <= _MOST_SETTINGS
         ):
-            return random.uniform(1, 2, shape)
+            settings = random.uniform(1, 2, shape)
+            if role.sets_sizes and style.caution and len(shape) == 1:
+                settings[:-2] = 1  # as the scales of a Resize are, before the last two axes
+            return settings
         values = random.standard_normal(shape, np.float64 if dtype.itemsize > 4 else np.float32)
         scale, offset = style.scale, style.offset
         if dtype.itemsize <= 2:  # a narrow type would overflow, or lose the spread
@@ -203,6 +208,8 @@ class Generator:
             return np.array(16000)
         if count == 1 and not (caution and role.tables):
             return np.array(self._scalar() if caution < 2 else MOST_CAUTION - caution)
+        if caution == MOST_CAUTION:  # safe as a divisor
+            return self._random.integers(1, 3 if self._seed else 2, count)
         if caution or (self._seed % 4 == 1 and not role.sets_sizes):
             return self._mask(shape) if count > 1 else np.array(0)  # safe as an index too
         if role.sets_sizes or role.tables:
@@ -274,3 +281,14 @@ def require_affordable(model: Artifact, dims: Mapping[str, int]) -> None:
                     f"the size of {listing(dims)} is too large: the value {name!r} would have "
                     f"about 10^{math.log10(count):.0f} elements"
                 )
+
+
+def without_holes(drawn: Values) -> Values:
+    """The masks that hide a token before a kept one, with the kept ones moved to the front."""
+    masks = {
+        n: v
+        for n, v in drawn.items()
+        if "mask" in n.lower() and isinstance(v, np.ndarray) and v.ndim
+    }
+    padded = {name: np.sort(mask)[..., ::-1].copy() for name, mask in masks.items()}
+    return {name: mask for name, mask in padded.items() if not np.array_equal(mask, drawn[name])}

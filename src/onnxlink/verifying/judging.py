@@ -28,7 +28,7 @@ class Judge:
         self._tolerance, self._traits, self._replay = tolerance, traits, replay
         self._trial: Trial | None = None
         self._reruns: dict[float, list[Values]] = {}  # of that trial, by the size of the nudge
-        self.random = {name for name, found in traits.items() if Trait.RANDOM in found}
+        self.random = set[str]()
 
     def compare(self, name: str, got: Values, wanted: Values) -> Difference:
         if name not in got:
@@ -39,8 +39,6 @@ class Judge:
         """True if the sources differ as much when the last digit of their inputs changes."""
         if not self._tolerance.is_default:
             return False
-        if self._traits[name] & (Trait.HALF | Trait.BYTE) and _may_overflow(trial, difference):
-            return True
         nudge = precision_of(self._traits[name]).step * _STEPS_OF_A_NUDGE
         return any(map(difference.is_like, self._noise(name, trial, nudge)))
 
@@ -68,14 +66,6 @@ class Judge:
                     self._reruns[nudge].append(self._replay(drawn))
         reruns = [again for again in self._reruns[nudge] if name in again]
         return (self.compare(name, again, trial.replay.values) for again in reruns)
-
-
-def _may_overflow(trial: Trial, difference: Difference) -> bool:
-    """onnxruntime computes runs of 16-bit nodes in 32 bits, so a cut moves what overflows."""
-    style, floats = trial.style, filter(is_floats, trial.replay.values.values())
-    is_large = (style.scale > 1 or style.offset) and any(map(is_floats, trial.drawn.values()))
-    has_overflowed = difference.largest == np.inf or not all(np.isfinite(v).all() for v in floats)
-    return bool(is_large) and (style.is_hard or has_overflowed)
 
 
 def _nudged(value: Any, nudge: float, random: np.random.Generator) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
 from onnx import NodeProto
 
 from onnxlink.graph.walk import describe_node
@@ -14,6 +15,7 @@ from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import fixed
 from onnxlink.infer.sizes import UNKNOWN, Size, Symbol
 from onnxlink.origins.artifact import Artifact, CannotRun, Values
+from onnxlink.verifying.arrays import is_floats
 from onnxlink.verifying.distance import SINGLE, Difference, Precision, Tolerance, are_identical
 from onnxlink.verifying.pairing import Pairing
 from onnxlink.verifying.runtime import Runtime
@@ -104,6 +106,8 @@ class Locator:
         got = self._run(pairing.b, self._feeds[1], [pairing.pairs[name] for name in names])
         for name in names:
             own, twin = wanted[name], got[pairing.pairs[name]]
+            if is_floats(own) and is_floats(twin) and own.dtype != twin.dtype:
+                own, twin = own.astype(np.float64), twin.astype(np.float64)  # a type is no fault
             if are_identical(twin, own):
                 self._known[name] = Difference()
             else:

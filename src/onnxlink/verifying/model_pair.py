@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -18,6 +18,8 @@ from onnxlink.origins.single import variant
 from onnxlink.rewrite.branches import Lifter
 from onnxlink.verifying.distance import Precision, Tolerance
 from onnxlink.verifying.flat import flat
+from onnxlink.verifying.forcing import Counterpart, counterparts
+from onnxlink.verifying.inputs import required_inputs
 from onnxlink.verifying.locating import Location, Locator
 from onnxlink.verifying.pairing import Pairing
 from onnxlink.verifying.runtime import Runtime
@@ -60,6 +62,21 @@ class ModelPair:
                     found[other] = self.pairing.pairs[other]
         return found
 
+    @cached_property
+    def unrelated_outputs(self) -> list[str]:
+        """Those of `a` that follow from an input for which `b` has another one."""
+        own = {self.renamed.get(v.name, v.name): v.name for v in self.a.graph.input}
+        required = {value.name for value in required_inputs(self.a.graph)}
+        if all(value.name in own for value in required_inputs(self.b.graph)):
+            return []
+        alone = {own[name] for name in own.keys() - by_name(self.b.graph.input)} & required
+        following = Index(self.a.graph).depending_on(alone)
+        return [name for name in by_name(self.a.graph.output) if name in following]
+
+    def counterpart(self, key: Hashable) -> Counterpart | None:
+        """What `b` has for the If or Loop of `a` that a coverage knows by this key."""
+        return self._counterparts.get(key)
+
     def name_in_a(self, name: str) -> str:
         """Of an input, an output or a score of `b`."""
         return self._back.get(name, name)
@@ -98,13 +115,16 @@ class ModelPair:
         return ModelPair(own, other, self.renamed)
 
     def _precisions(self) -> dict[str, Precision]:
-        """A step of quantization counts as a difference here, and a random value does not."""
+        """A step of quantization counts as a difference here."""
         own, other = traits_in(self.a), traits_in(self.b)
         return {
             name: precision_of((own.get(name, NONE) | other.get(twin, NONE)) & ~Trait.QUANTIZED)
             for name, twin in self.pairing.pairs.items()
-            if Trait.RANDOM not in own.get(name, NONE)
         }
+
+    @cached_property
+    def _counterparts(self) -> dict[Hashable, Counterpart]:
+        return {(self.a, number): each for number, each in enumerate(counterparts(self.a, self.b))}
 
     @cached_property
     def _back(self) -> dict[str, str]:

@@ -87,8 +87,13 @@ class Replayer(Runner):
             self._current.values.setdefault(name, value)
             self._current.places.setdefault(name, place)
 
-    def took(self, result: Artifact, title: str, branches: Sequence[str], taken: str) -> None:
-        self._current.coverage.note(result, Fork(title, branches, taken={taken}))
+    def choose(self, result: Artifact, condition: str, branches: Sequence[str], at: int) -> int:
+        at ^= condition in self._runtime.forcing.switches
+        fork = Fork(
+            f"the switch on {condition!r}", branches, condition=condition, taken={branches[at]}
+        )
+        self._current.coverage.note(result, fork)
+        return at
 
     def stepped(self, result: Artifact, title: str, steps: int, *, carries: bool) -> None:
         self._current.coverage.note(result, Fork(title, carries=carries, steps={steps}))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
@@ -14,6 +14,7 @@ from onnx import TensorProto, TypeProto, helper
 
 from onnxlink._errors import LinkError, suggestion
 from onnxlink.graph import types
+from onnxlink.graph.arrays import as_element_type
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.infer import formulas
 from onnxlink.origins.artifact import Artifact, CannotRun, Values
@@ -29,6 +30,7 @@ class Request:
     dims: Mapping[str, int]
     tolerance: Tolerance
     libraries: list[Path]
+    progress: Callable[[str], None] = lambda _: None  # is told of each load and each run
 
     @classmethod
     def of(
@@ -74,8 +76,10 @@ def _fitted(name: str, value: Any, declared: TypeProto) -> Any:
         return value
     wanted = declared.tensor_type.elem_type
     try:
-        array = _as_array(value, wanted)
+        array = _as_array(value, wanted, f"Cannot set the input {name!r}")
         actual = helper.make_tensor_type_proto(arrays.element_type_of(array), array.shape)
+    except LinkError:
+        raise
     except (ValueError, TypeError, KeyError, OverflowError, CannotRun) as error:
         raise LinkError(
             f"The value given for {name!r} is no array of {types.element_name(wanted)}: {error}."
@@ -88,14 +92,11 @@ def _fitted(name: str, value: Any, declared: TypeProto) -> Any:
     return array
 
 
-def _as_array(value: Any, wanted: int) -> Any:
-    dtype = arrays.dtype_of(wanted)
-    if not isinstance(value, np.ndarray | np.generic):
-        return np.asarray(value, dtype)
-    array = np.asarray(value)
+def _as_array(value: Any, wanted: int, subject: str) -> Any:
+    dtype, array = arrays.dtype_of(wanted), np.asarray(value)
     if array.dtype.kind in "OUS" and wanted == TensorProto.STRING:
         texts = [text.decode() if isinstance(text, bytes) else str(text) for text in array.flat]
         return np.array(texts, object).reshape(array.shape)
-    if not arrays.is_native(types.element_name(wanted)):  # an .npz cannot name these types
-        return array.view(dtype) if array.dtype.type is np.void else array.astype(dtype)
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    if array.dtype.type is np.void and not arrays.is_native(types.element_name(wanted)):
+        return array.view(dtype)  # an .npz cannot name these types
+    return as_element_type(array, wanted, subject)

@@ -6,7 +6,7 @@ import itertools
 import re
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -23,7 +23,11 @@ from onnxlink.graph.walk import model_nodes
 from onnxlink.origins.artifact import Artifact, CannotRun, Endless, Values
 from onnxlink.origins.single import Given
 from onnxlink.storage import reader, text, writer
+from onnxlink.storage.skeleton import Skeleton
 from onnxlink.verifying import arrays
+from onnxlink.verifying.forcing import Forcing
+from onnxlink.verifying.noise import fix_noise
+from onnxlink.verifying.rounding import round_halves
 
 _SMALL_ENOUGH_TO_SERIALIZE = 2**30
 _WORTH_THREADS = 2**20  # bytes of weights
@@ -40,11 +44,16 @@ class CannotLoad(CannotRun):
         self.advice = advice
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Session:
     session: Any
     seconds: float | None  # that one run may take
     folder: tempfile.TemporaryDirectory[str] | None  # holds the copy that the session maps
+
+    def close(self) -> None:
+        self.session = None  # Windows cannot delete a mapped file
+        if self.folder is not None:
+            self.folder.cleanup()
 
     @lazy
     def outputs(self) -> list[str]:
@@ -59,7 +68,7 @@ class _Session:
 class Runtime:
     """Keeps a session for each model, since a loop runs its step many times."""
 
-    def __init__(self, libraries: Sequence[Path] = ()) -> None:
+    def __init__(self, libraries: Sequence[Path], progress: Callable[[str], None]) -> None:
         try:
             import onnxruntime
         except ImportError:
@@ -67,10 +76,11 @@ class Runtime:
                 "Verifying needs onnxruntime. Install it with `pip install onnxruntime`, "
                 "or install onnxlink with its extra: `onnxlink[verify]`."
             ) from None
-        self._onnxruntime, self._libraries = onnxruntime, libraries
-        self._sessions: dict[tuple[Artifact, tuple[str, ...], bool], _Session] = {}
+        self._onnxruntime, self._libraries, self._progress = onnxruntime, libraries, progress
+        self._sessions: dict[tuple[Artifact, tuple[str, ...], bool, Forcing], _Session] = {}
         self.files: dict[Artifact, Path] = {}  # models that are written already
         self.extra_seconds = 0.0
+        self.forcing = Forcing()  # holds for every model that runs
         self._options(optimized=False)  # a bad library is the user's error, not a model's
 
     def run(
@@ -84,6 +94,7 @@ class Runtime:
     ) -> Values:
         """All the outputs, and the `inner` values too."""
         loaded = self.load(model, label, inner, optimized=optimized)
+        self._progress(f"running {label}")
         options = self._onnxruntime.RunOptions()
         options.log_severity_level = 4
         seconds = loaded.seconds and loaded.seconds + self.extra_seconds
@@ -98,8 +109,9 @@ class Runtime:
     def load(
         self, model: Artifact, label: str, inner: Sequence[str] = (), *, optimized: bool = False
     ) -> _Session:
-        key = model, tuple(inner), optimized
+        key = model, tuple(inner), optimized, self.forcing
         if key not in self._sessions:
+            self._progress(f"loading {label}")
             _require_loadable(model, label)
             try:
                 self._sessions[key] = self._start(model, inner, optimized)
@@ -131,9 +143,7 @@ class Runtime:
     def release(self, model: Artifact | None = None) -> None:
         """Free the sessions of one model, or of all."""
         for key in [key for key in self._sessions if model in (None, key[0])]:
-            folder = self._sessions.pop(key).folder  # Windows cannot delete a mapped file
-            if folder is not None:
-                folder.cleanup()
+            self._sessions.pop(key).close()
 
     def close(self) -> None:
         self.release()
@@ -153,7 +163,25 @@ class Runtime:
         return dict(zip(names, values, strict=True))
 
     def _start(self, model: Artifact, inner: Sequence[str], optimized: bool) -> _Session:
-        skeleton, size = model.skeleton, model.skeleton.weight_bytes()
+        changed = self._for_judging(model, optimized)
+        if changed is not None and not inner and self.forcing == Forcing():
+            self._open(model, None, (), optimized).close()  # the model itself must load too
+        return self._open(model, changed, inner, optimized)
+
+    def _for_judging(self, model: Artifact, optimized: bool) -> Skeleton | None:
+        """A copy with forced branches, fixed noise and true float16, if the model has any of it."""
+        forced = self.forcing.applied_to(model)
+        skeleton = forced or model.skeleton.copy()
+        try:
+            changes = [fix_noise(skeleton), not optimized and round_halves(skeleton)]
+        except LinkError:
+            return self.forcing.applied_to(model)
+        return skeleton if forced or any(changes) else None
+
+    def _open(
+        self, model: Artifact, changed: Skeleton | None, inner: Sequence[str], optimized: bool
+    ) -> _Session:
+        skeleton, size = changed or model.skeleton, model.skeleton.weight_bytes()
         has_loop = any(node.op_type == "Loop" for node in model_nodes(skeleton.proto))
         seconds = LOOP_SECONDS + size * _LOOP_SECONDS_PER_BYTE if has_loop else None
 
@@ -161,8 +189,9 @@ class Runtime:
             return self._session(model, source, optimized, size)
 
         # A model runs as it was given or written, so that our reader and writer are checked too.
-        given = model.origin.source if isinstance(model.origin, Given) and not inner else None
-        if (written := self.files.get(model)) is not None and not inner:
+        is_whole = not inner and changed is None
+        given = model.origin.source if isinstance(model.origin, Given) and is_whole else None
+        if (written := self.files.get(model)) is not None and is_whole:
             if not text.text_format(written):
                 return _Session(session(str(written)), seconds, None)
             skeleton = reader.read(written)

@@ -1,4 +1,4 @@
-"""What lies on the way to each value: random operators, coarse types, inputs that vary."""
+"""What lies on the way to each value: coarse types, and inputs that vary."""
 
 from __future__ import annotations
 
@@ -13,16 +13,15 @@ from onnx import GraphProto, NodeProto, TensorProto
 
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
-from onnxlink.graph.schemas import RANDOM_OPERATORS
 from onnxlink.graph.walk import all_nodes, reads, subgraphs, tensors
 from onnxlink.infer.facts import Facts
 from onnxlink.origins.artifact import Artifact
 from onnxlink.verifying import distance
 from onnxlink.verifying.flat import flat
+from onnxlink.verifying.invariance import cannot_vary
 
 
 class Trait(Flag):
-    RANDOM = auto()
     VARIES = auto()
     DOUBLE = auto()
     SINGLE = auto()
@@ -35,6 +34,7 @@ class Trait(Flag):
 
 NONE = Trait(0)
 FLOAT_TYPES = Trait.DOUBLE | Trait.SINGLE | Trait.HALF | Trait.BFLOAT | Trait.BYTE
+NARROW = Trait.HALF | Trait.BYTE  # in range
 COARSE = Trait.HALF | Trait.BFLOAT | Trait.BYTE | Trait.QUANTIZED | Trait.PACKED
 
 _COARSEST_FIRST = {
@@ -95,11 +95,15 @@ def _spread(facts: Facts, outer: Mapping[str, Trait], inputs: list[Trait]) -> Ma
         else:
             read = joined(known.get(name, NONE) for name in node.input)
             if node.op_type in ("Shape", "Size"):
-                read &= Trait.RANDOM
+                read = NONE
             elif node.op_type in ("Cast", "DequantizeLinear") and stored.issuperset(node.input[:1]):
                 # Nothing was computed in the stored type, so nothing was rounded to it.
                 others = joined(known.get(name, NONE) for name in node.input[1:])
                 read = read & ~FLOAT_TYPES | others
+            if Trait.VARIES in read and cannot_vary(
+                node, facts, lambda n: Trait.VARIES in known.get(n, NONE)
+            ):
+                read &= ~Trait.VARIES
             made = [read | _of_node(node, facts)] * len(node.output)
         own.update((name, traits) for name, traits in zip(node.output, made, strict=False) if name)
     return known
@@ -113,7 +117,7 @@ def _through_subgraphs(node: NodeProto, facts: Facts, known: Mapping[str, Trait]
 
     graphs: list[GraphProto] = subgraphs(node)
     given = [known.get(name, NONE) for name in node.input]
-    deciding = joined(given[:2]) & (Trait.RANDOM | Trait.VARIES)
+    deciding = joined(given[:2]) & Trait.VARIES
     if node.op_type == "If" and len(graphs) == 2:
         return [deciding | a | b for a, b in zip(results(0, []), results(1, []), strict=False)]
     if node.op_type == "Loop" and len(given) >= 2:
@@ -121,7 +125,7 @@ def _through_subgraphs(node: NodeProto, facts: Facts, known: Mapping[str, Trait]
             made = results(0, given)
             later = [given[0], *(a | b for a, b in zip(given[1:], made, strict=False))]
             if later == given:
-                deciding = joined(given[:2]) & (Trait.RANDOM | Trait.VARIES)
+                deciding = joined(given[:2]) & Trait.VARIES
                 return [deciding | traits for traits in [*given[2:], *made[len(given) - 1 :]]]
             given = later
     read = joined(known.get(name, NONE) for name in reads(node))
@@ -132,12 +136,12 @@ def _through_subgraphs(node: NodeProto, facts: Facts, known: Mapping[str, Trait]
 def _of_node(node: NodeProto, facts: Facts) -> Trait:
     calls = facts.context.calls
     if callee_id(node) not in calls.functions:
-        return _of_operator(node, facts)
+        return _of_operator(node)
     bodies = [calls.functions[id_] for id_ in calls.reachable([callee_id(node)])]
-    return joined(_of_operator(inner, None) for body in bodies for inner in all_nodes(body))
+    return joined(_of_operator(inner) for body in bodies for inner in all_nodes(body))
 
 
-def _of_operator(node: NodeProto, facts: Facts | None) -> Trait:
+def _of_operator(node: NodeProto) -> Trait:
     traits = joined(_of_type(tensor.data_type) for tensor in tensors(node))
     traits |= joined(_of_type(a.i) for a in node.attribute if a.name in ("to", "dtype"))
     if node.domain or node.op_type.startswith(("Dequantize", "Random", "ConstantOfShape")):
@@ -146,11 +150,7 @@ def _of_operator(node: NodeProto, facts: Facts | None) -> Trait:
         traits |= Trait.QUANTIZED
     if node.op_type.startswith(_DECODING):
         traits |= Trait.PACKED
-    if node.op_type == "Dropout" and any(node.input[2:]):
-        is_training = None if facts is None else facts.constant(node.input[2])
-        return traits | Trait.RANDOM if is_training is None or is_training.any() else traits
-    is_random = node.op_type in RANDOM_OPERATORS and not node.domain
-    return traits | Trait.RANDOM if is_random else traits
+    return traits
 
 
 def _of_type(element_type: int) -> Trait:

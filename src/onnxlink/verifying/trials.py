@@ -8,13 +8,17 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from onnxlink._stack import lazy
 from onnxlink.graph.imports import feedable_inputs
+from onnxlink.infer.facts import Facts
+from onnxlink.infer.known import fixed
 from onnxlink.origins.artifact import Artifact, CannotRun, Endless, Origin, Values
 from onnxlink.origins.replaying import size_in_bytes
 from onnxlink.storage.weights import is_external
 from onnxlink.verifying.branch_flags import Case, cases_for
 from onnxlink.verifying.coverage import Coverage
 from onnxlink.verifying.evidence import Evidence
+from onnxlink.verifying.flat import flat
 from onnxlink.verifying.free_dimensions import SIZINGS, Sizing
 from onnxlink.verifying.inputs import (
     FURTHER_STYLES,
@@ -25,11 +29,12 @@ from onnxlink.verifying.inputs import (
     Style,
     require_affordable,
 )
+from onnxlink.verifying.invariance import is_empty
 from onnxlink.verifying.replayer import Replay, Replayer
 from onnxlink.verifying.request import Request
 from onnxlink.verifying.roles import usage_of
 from onnxlink.verifying.runtime import CannotLoad, Runtime
-from onnxlink.verifying.traits import NONE, Trait, traits_in
+from onnxlink.verifying.traits import NARROW, NONE, Trait, traits_in
 
 _FULLY_DRAWN_CASES = 4  # the later ones get three draws each
 _MOST_BYTES = 5 * 10**8  # of kept values, after which only the draws that are needed follow
@@ -90,11 +95,43 @@ class Trials:
         gaps = {}
         for name in dict.fromkeys(name for trial in self.done for name in trial.replay.outputs):
             varies = any(Trait.VARIES in each.get(name, NONE) for each in traits)
-            if gap := self._outputs.gap(name, should_vary=varies):
+            if (gap := self._outputs.gap(name, should_vary=varies)) and not self._is_constant(
+                name, gap
+            ):
                 gaps[name] = gap
         for evidence in self._by_case.values():  # another branch must not cover for this one
             gaps = evidence.not_finite() | gaps
         return gaps
+
+    def again(self, drawn: Values, style: Style) -> Trial | None:
+        """A further trial on these values, unless the sources then fail or give no number."""
+        try:
+            replay = self.replayer.replay(drawn, traced=True)
+        except CannotRun:
+            return None
+        evidence, outputs = Evidence(), {name: replay.values[name] for name in replay.outputs}
+        evidence.add(outputs)
+        if evidence.not_finite():
+            return None
+        self._outputs.add(outputs)
+        return Trial(drawn, replay, style)
+
+    def _is_constant(self, name: str, gap: str) -> bool:
+        """True if an output is provably empty or infinite, so that there is no more to show."""
+        is_fixed = fixed(self._facts.shape_of(name)) is not None and "NaN" not in gap
+        varies = any(
+            Trait.VARIES in traits_in(m).get(name, NONE) for m in (self._result, self._model)
+        )
+        return is_empty(self._facts, name) or (is_fixed and not varies)
+
+    @lazy
+    def _is_narrow(self) -> bool:
+        models = self._result, self._model
+        return any(each & NARROW for model in models for each in traits_in(model).values())
+
+    @lazy
+    def _facts(self) -> Facts:
+        return Facts.of_model(flat(self._result))
 
     def _wants_more(self) -> bool:
         forks = self.coverage.forks.values()
@@ -156,6 +193,8 @@ class Trials:
 
     def _made_up(self, case: Case, style: Style, sizing: Sizing, seed: int) -> Values:
         graph, request = self._model.graph, self._request
+        if self._is_narrow:  # it would overflow, or lose the spread
+            style = replace(style, scale=min(style.scale, 10), offset=min(style.offset, 10))
         generator = Generator(style, sizing, request.dims, self._usage.roles, seed)
         drawn = generator.complete(graph, case.values | request.inputs)
         if style.overrides and not style.caution:

@@ -54,21 +54,21 @@ class Verification:
 
 def verify_against_sources(
     model: Artifact, request: Request, written: Path | None = None
-) -> tuple[Verification, list[str]]:
-    """The outcome, and warnings about it. `written` is the file to run for the model."""
+) -> Verification:
+    """`written` is the file to run for the model."""
     if not model.origin.sources:
         raise LinkError(
             f"{model.name} was only loaded, so there are no sources to verify it against. "
             "To compare two models, use diff."
         )
     request = request.fitted_to(model.origin.drawn_for(model))
-    with closing(Runtime(request.libraries)) as runtime:
+    with closing(Runtime(request.libraries, request.progress)) as runtime:
         if written is not None:
             runtime.files[model] = written
         findings, tapped = _compare(model, "the result", runtime, request)
         _verify_tapped(tapped, runtime, request)
     shown = {n: d.largest for n, d in findings.differences.items() if n not in findings.gaps}
-    return Verification(shown, findings.advised_reason, tuple(findings.shown)), findings.warnings
+    return Verification(shown, findings.advised_reason, tuple(findings.shown))
 
 
 Tapped = dict[Artifact, tuple[str, Values]]
@@ -85,14 +85,11 @@ def _compare(
     comparison = Comparison(model, label, origin, runtime, request, _traits(model), models)
     findings = comparison.run()
     if (mismatch := findings.mismatch) is not None:
+        failed = f"Verification failed {mismatch.circumstance}".rstrip()
         if mismatch.refusal is not None:
-            raise VerificationError(
-                f"Verification failed: the sources run, but {mismatch.refusal}."
-            )
+            raise VerificationError(f"{failed}: the sources run, but {mismatch.refusal}.")
         place = _place(model, mismatch, models, runtime, request)
-        raise VerificationError(
-            f"Verification failed, first in {place}. In {label}, {_problems(mismatch)}."
-        )
+        raise VerificationError(f"{failed}, first in {place}. In {label}, {_problems(mismatch)}.")
     if not findings.draws:
         for optimized in (False, True):
             _require_loading(model, label, runtime, optimized=optimized)
@@ -138,11 +135,11 @@ def _traits(model: Artifact) -> Callable[[str], Trait]:
     @cache
     def allowed() -> Trait:
         found = (t for source in given_sources(model) for t in traits_in(source).values())
-        return joined(found) | ~(COARSE | Trait.RANDOM)
+        return joined(found) | ~COARSE
 
     def traits(name: str) -> Trait:
         found = traits_in(model).get(name, NONE)
-        return found & allowed() if found & (COARSE | Trait.RANDOM) else found
+        return found & allowed() if found & COARSE else found
 
     return traits
 

@@ -13,7 +13,7 @@ from onnxlink.cli.options import Texts, flag, toggle
 from onnxlink.cli.pairs import parse_pairs, some_text, whole_number
 from onnxlink.cli.running import run
 from onnxlink.cli.settings import Delivery, with_delivery
-from onnxlink.cli.sources import model_of
+from onnxlink.cli.sources import files_read, model_of
 
 
 @with_delivery
@@ -33,7 +33,7 @@ def edit(
     rename: Annotated[Texts, flag("OLD=NEW", "Rename a value. Both sides may have a *.")] = None,
     meta: Annotated[Texts, flag("KEY=VALUE", "Set the model's metadata.")] = None,
     strip: Annotated[
-        bool, toggle("--strip", "Remove doc strings, and node and value metadata.")
+        bool, toggle("--strip", "Remove doc strings, training_info and inner metadata.")
     ] = False,
     opset: options.Opset = None,
 ) -> None:
@@ -89,6 +89,7 @@ def _number_or_file(text: str) -> bool | int | float | Path:
 def _read_array(path: Path) -> Any:
     import numpy as np
 
+    files_read.append(path)
     try:
         with path.open("rb") as file:
             return np.lib.format.read_array(file, allow_pickle=False)

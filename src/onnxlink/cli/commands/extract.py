@@ -9,7 +9,7 @@ from onnxlink.cli import options
 from onnxlink.cli.options import Texts, flag
 from onnxlink.cli.running import run
 from onnxlink.cli.settings import Delivery, with_delivery
-from onnxlink.cli.sources import model_of, sparing
+from onnxlink.cli.sources import model_of
 
 
 @with_delivery
@@ -32,4 +32,4 @@ def extract(
 
         return extracted(artifact_of(model_of(source)), from_ or (), to or None, opset=opset)
 
-    run(sparing(source, delivery), build)
+    run(delivery, build)

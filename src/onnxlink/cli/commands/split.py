@@ -10,7 +10,7 @@ from typer import Argument
 from onnxlink.cli import options, terminal
 from onnxlink.cli.options import Texts, flag, size_flag
 from onnxlink.cli.settings import Delivery, with_delivery
-from onnxlink.cli.sources import model_of, sparing
+from onnxlink.cli.sources import model_of
 
 
 @with_delivery
@@ -47,4 +47,4 @@ def split(
         cuts = Cuts([*(after or ()), *(more or ())], stages, max_size)
         models = stages_of(artifact, cuts, opset=opset)
         models = [with_ir_version(model, delivery.ir_version) for model in models]
-        deliver_stages(artifact, models, sparing(source, delivery))
+        deliver_stages(artifact, models, delivery)

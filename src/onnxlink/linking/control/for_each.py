@@ -148,8 +148,14 @@ class _ForEach:
         number = scalar(before.fresh("index"), TensorProto.INT64)
         going = scalar(before.fresh("condition"), TensorProto.BOOL)
         position = before.add("Reshape", number.name, before.integers(1))
+        elements = {value.name: value.type.tensor_type.elem_type for value in self._main.input}
         for name in self._over:
-            before.make([names[name]], "Gather", name, position)
+            if elements[name] == TensorProto.STRING:
+                # onnxruntime's Gather copies only the first string of a row.
+                place = before.add("Reshape", number.name, before.integers(1, 1))
+                before.make([names[name]], "GatherND", name, place)
+            else:
+                before.make([names[name]], "Gather", name, position)
         subgraphs.move_inputs_out(body, self._main)
         prepend(body, first)
         body.input.extend([number, going])

@@ -45,7 +45,7 @@ def link_switch(
     oldest = subgraphs.opset_for_control_flow([v for part in parts for v in part.graph.output])
     assembly = Assembly(parts, report, pinned=pinned, at_least=oldest)
     main = assembly.graph
-    main.name = f"switch_{condition}"
+    main.name = switch_name(condition)
     main.input.append(helper.make_tensor_value_info(condition, TensorProto.BOOL, []))
     interface = Interface(parts, main, report, "switch")
     outputs = _sides(parts, "output")  # as converted
@@ -72,6 +72,11 @@ def link_switch(
     main.node.append(helper.make_node("If", [condition], list(outputs), name, **branches))  # type: ignore[arg-type]
     report.notes += [f"{name} is empty unless it is fed" for name in optional]
     return assembly.skeleton
+
+
+def switch_name(condition: str) -> str:
+    """The name of the If."""
+    return f"switch_{condition}"
 
 
 def _sides(parts: list[WiredPart], field: str) -> Sides:

@@ -4,8 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxlink.opsets.bodies.attention import MASK, key_count, mask_covers_the_keys, padded_mask
-from onnxlink.opsets.bodies.common import as_vector, fixed_size
+from onnxlink.opsets.bodies.attention import (
+    MASK,
+    QUERY,
+    key_count,
+    mask_covers_the_keys,
+    padded_mask,
+)
+from onnxlink.opsets.bodies.common import as_vector, fixed_size, size_of
 from onnxlink.rewrite.builder import Rewrite, require
 
 
@@ -24,3 +30,14 @@ def down_24(node: Rewrite) -> None:
     require(dtype.kind not in "iu", "its mask may be short, and has no infinity to pad with")
     hidden = node.literal(False if dtype.kind == "b" else -np.inf, dtype)
     node.set_input(MASK, padded_mask(node, node.input(MASK), hidden))
+
+
+def down_25(node: Rewrite) -> None:
+    """A mask may have one row for all the queries, which onnxruntime's older kernel refuses."""
+    if not node.input(MASK):
+        return
+    mask, query = node.shape(MASK) or (), node.shape(QUERY) or ()
+    if len(mask) < 2 or len(query) < 2 or mask[-2] != query[-2]:
+        rows = as_vector(node, size_of(node, node.input(QUERY), -2))
+        sizes = node.before("Concat", rows, node.literal([1]), axis=0)
+        node.set_input(MASK, node.before("Expand", node.input(MASK), sizes))

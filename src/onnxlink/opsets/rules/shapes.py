@@ -183,6 +183,7 @@ def depth_to_space_down_11(node: Rewrite) -> None:
     channels, block = node.known_shape(0)[1], node.get("blocksize") ** 2
     if not isinstance(channels, int):
         raise Inexact("the older operator has no mode CRD, and the channel count is not known")
+    require(node.dtype(0) != np.dtype(object), "onnxruntime's Gather would blank its strings")
     order = np.arange(channels).reshape(-1, block).T.ravel()
     node.set_input(0, node.before("Gather", node.input(0), node.literal(order), axis=1))
 

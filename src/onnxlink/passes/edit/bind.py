@@ -12,9 +12,11 @@ from onnxlink._errors import LinkError
 from onnxlink._patterns import select
 from onnxlink._report import Edit, Report
 from onnxlink.graph import types
-from onnxlink.graph.constants import SMALL, Array, Tensor, held_tensors
+from onnxlink.graph.arrays import as_element_type
+from onnxlink.graph.constants import SMALL, Array, Tensor, held_tensors, values_of
 from onnxlink.graph.edit import remove_initializers, remove_inputs
 from onnxlink.graph.imports import feedable_inputs
+from onnxlink.graph.metadata import SHARED_BY
 from onnxlink.graph.walk import all_graphs
 from onnxlink.passes.edit.fix import Sizes
 from onnxlink.passes.redeclare import withdraw_downstream
@@ -79,6 +81,12 @@ class Weights:
                 f"{len(others) + 1} graphs have a weight named {name!r}. To be left with one, "
                 "first bind the condition that chooses between them."
             )
+        for entry in values_of(tensor).metadata_props:
+            if entry.key == SHARED_BY:
+                raise LinkError(
+                    f"The equal weights {entry.value} are stored once, so binding {name!r} would "
+                    "change them all. Bind it in its part first, or link with --no-dedupe."
+                )
         return types.type_of_tensor(tensor)
 
 
@@ -87,7 +95,10 @@ def _array_for(name: str, type_: TypeProto, given: Any) -> Array:
     subject = f"Cannot bind {name!r} ({types.describe(type_)})"
     if not type_.HasField("tensor_type") or not types.is_known(type_):
         raise LinkError(f"{subject}: it is not a tensor.")
-    array, shape = _converted(given, type_.tensor_type.elem_type, subject), types.shape_of(type_)
+    array, shape = (
+        as_element_type(given, type_.tensor_type.elem_type, subject),
+        types.shape_of(type_),
+    )
     if array.ndim:
         if problem := types.shape_conflict(type_, helper.make_tensor_type_proto(0, array.shape)):
             raise LinkError(f"{subject} to an array of shape {list(array.shape)}: {problem}.")
@@ -101,34 +112,6 @@ def _array_for(name: str, type_: TypeProto, given: Any) -> Array:
     if np.prod(numbers, dtype=float) * array.itemsize > MAX_MESSAGE_SIZE:
         raise LinkError(f"{subject} to a number: the tensor would exceed 2 GB.")
     return np.full(numbers, array)
-
-
-def _converted(given: Any, element_type: int, subject: str) -> Array:
-    """Floats may round to a narrower float. Nothing else may change."""
-    dtype = helper.tensor_dtype_to_np_dtype(element_type)
-    try:
-        array = np.array(given)
-    except ValueError:
-        raise LinkError(f"{subject}: its rows differ in length.") from None
-    if element_type == TensorProto.STRING:
-        if all(isinstance(each, str) for each in array.flat):
-            return array.astype(object)
-        raise LinkError(f"{subject}: it takes strings.")
-    if array.dtype.kind in "OUSMm" or (array.dtype.kind == "c" and dtype.kind != "c"):
-        raise LinkError(f"{subject} to {given!r:.40}: it takes a number or an array of numbers.")
-    if array.dtype == dtype:
-        return array
-    with np.errstate(all="ignore"):
-        converted = array.astype(dtype)
-        back = converted.astype(array.dtype)
-        if "INT" in TensorProto.DataType.Name(element_type) or element_type == TensorProto.BOOL:
-            changed = (back != array) | ((converted < 0) != (array < 0))
-        else:
-            changed = np.isfinite(array) & ~np.isfinite(converted)
-    if changed.any():
-        element = types.element_name(element_type)
-        raise LinkError(f"{subject}: {element} cannot hold {array[changed].flat[0]}.")
-    return converted
 
 
 def _tensor(name: str, element_type: int, array: Array) -> TensorProto:

@@ -10,6 +10,7 @@ from onnx import FunctionProto, GraphProto, ModelProto
 from onnxlink._report import Edit, Report
 from onnxlink._text import counted
 from onnxlink.graph.edit import remove_where
+from onnxlink.graph.metadata import SHARED_BY
 from onnxlink.graph.walk import all_nodes, declarations, default_graphs, owners, subgraphs, tensors
 
 
@@ -31,15 +32,13 @@ def set_metadata(model: ModelProto, entries: Mapping[str, str], report: Report) 
 
 
 def strip_descriptions(model: ModelProto, report: Report) -> None:
-    """Remove all doc strings, and the metadata of nodes and values."""
+    """Remove all doc strings, and all metadata but the model's own."""
     texts = entries = 0
     for proto in (model, *_described(model), *tensors(model)):
         texts += bool(proto.doc_string)
         proto.ClearField("doc_string")
-        is_whole = isinstance(proto, ModelProto | GraphProto | FunctionProto)
-        if not is_whole and hasattr(proto, "metadata_props"):
-            entries += len(proto.metadata_props)
-            proto.ClearField("metadata_props")
+        if proto is not model and getattr(proto, "metadata_props", None):
+            entries += remove_where(proto.metadata_props, lambda entry: entry.key != SHARED_BY)
     what = f"{counted(texts, 'doc string')} and {counted(entries, 'metadata key')}"
     report.edited.append(Edit("stripped", what))
 

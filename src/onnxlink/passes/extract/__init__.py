@@ -54,7 +54,7 @@ def extract(
 
     if constants := [name for name in given if extractor.regions.is_weight(name)]:
         _forget_what_they_decided(skeleton, constants, extractor.regions.facts)
-    report = extractor.losses()
+    report = Report()
     report.dropped += _dropped(extractor, skeleton, positions)
     report.notes += _leftovers(extractor, positions, list(given), wanted)
     if unread := [name for name, value in inputs.items() if value not in needed]:

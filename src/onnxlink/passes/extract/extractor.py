@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from copy import deepcopy
 from dataclasses import replace
 from typing import TypeVar
 
 from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from onnxlink._errors import LinkError
-from onnxlink._report import Report
 from onnxlink.analysis.regions import Regions
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
@@ -26,7 +24,7 @@ from onnxlink.graph.walk import (
     tensors,
 )
 from onnxlink.infer.declared import is_refuted
-from onnxlink.passes.descriptions import drop_training_info
+from onnxlink.passes.descriptions import require_no_training_info
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import stub_key
 
@@ -53,14 +51,10 @@ class Extractor:
         self._functions = _numbered(self._calls.functions.items())
         shell = copy_of(model)
         shell.ClearField("functions")
-        self._losses = drop_training_info(shell, "a piece of the model")
+        require_no_training_info(shell, "a piece of the model")
         for field in _CONTENTS.split():
             shell.graph.ClearField(field)
         self._shell = shell
-
-    def losses(self) -> Report:
-        """A new report of what no piece keeps."""
-        return deepcopy(self._losses)
 
     def in_input_order(self, names: Iterable[str]) -> list[str]:
         """Those of `names` that are inputs of the model."""

@@ -13,7 +13,7 @@ from onnxlink.graph.binding import set_body
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.imports import Versions, set_versions, used_domains
 from onnxlink.graph.names import Names
-from onnxlink.graph.walk import with_inner_nodes
+from onnxlink.graph.walk import all_nodes, graphs_inside, with_inner_nodes
 from onnxlink.passes.outline import naming
 from onnxlink.passes.outline.levels import Block, is_custom
 from onnxlink.passes.outline.structure import operands, rewired
@@ -21,6 +21,10 @@ from onnxlink.passes.outline.structure import operands, rewired
 _FIRST_IR_WITH_TYPES_IN_FUNCTIONS = 10
 
 Column = tuple[str, ...]  # one value of the function, by the name that it has in each block
+
+
+_OF_EXPORTERS = ("pkg.", "namespace")  # where each node came from, which its name still says
+_DOC_STRING = ""  # as a key among those of metadata
 
 
 class SharedBody:
@@ -34,7 +38,9 @@ class SharedBody:
         self._inputs: list[Column] = []
         self._made: list[Column] = []
         self._copied: list[Hashable] = []
-        self.dropped: set[str] = set()  # the annotations on which the blocks disagree
+        self.dropped: set[str] = set()  # the exporter's annotations on which the blocks disagree
+        # For each block: by key, what its own nodes say where the blocks disagree.
+        self._disputed: list[dict[str, dict[str, str]]] = [{} for _ in blocks]
         order = self._first.structure.order
         for place in sorted(range(len(order)), key=order.__getitem__):
             self._add_node(place)
@@ -53,7 +59,8 @@ class SharedBody:
             tuple(numbers[self._formals[c]] for c in side) for side in (self._inputs, self._outputs)
         ]
         declared = tuple(value.SerializeToString() for value in self._graph.value_info)
-        return ranks, reads, *ports, tuple(self._copied), declared
+        notes = tuple(tuple(_notes(node).items()) for node in all_nodes(self._graph))
+        return ranks, reads, *ports, tuple(self._copied), declared, notes
 
     def function(self) -> FunctionProto:
         """It has no name yet."""
@@ -77,6 +84,7 @@ class SharedBody:
             block.call.domain, block.call.op_type = function.domain, function.name
             block.call.input.extend(column[number] for column in self._inputs)
             block.call.output.extend(column[number] for column in self._outputs)
+            self._annotate_call(block, self._disputed[number])
 
     def _add_node(self, place: int) -> None:
         copies = [block.node(place) for block in self._blocks]
@@ -128,24 +136,47 @@ class SharedBody:
 
     def _append(self, node: NodeProto, copies: Sequence[NodeProto], place: int) -> None:
         first = self._first
-        versions = map(with_inner_nodes, [node, *copies[1:]])
-        for own, *others in zip(*versions, strict=True):
-            self._drop_disputed(own, others)
         own_scope = first.level.scope_of[first.structure.order[place]]
         naming.place_inside(node, own_scope, first.scope)
         node.name = self._node_names.fresh(node.name)
-        for inner in with_inner_nodes(node)[1:]:
-            inner.name = self._inner(inner.name)
+        for graph in graphs_inside([node]):
+            names = Names()
+            for inner in graph.node:
+                inner.name = inner.name and names.fresh(self._inner(inner.name))
+        for own, *others in zip(*map(with_inner_nodes, [node, *copies]), strict=True):
+            self._move_disputed(own, others)
         self._graph.node.append(node)
 
-    def _drop_disputed(self, node: NodeProto, copies: Sequence[NodeProto]) -> None:
-        if any(copy.doc_string != node.doc_string for copy in copies):
+    def _move_disputed(self, node: NodeProto, copies: Sequence[NodeProto]) -> None:
+        notes = list(map(_notes, copies))
+        keys = {
+            key for each in notes for key in each if any(o.get(key) != each[key] for o in notes)
+        }
+        remove_where(node.metadata_props, lambda entry: entry.key in keys)
+        if _DOC_STRING in keys:
             node.ClearField("doc_string")
-            self.dropped.add("doc strings")
-        notes = [{(e.key, e.value) for e in each.metadata_props[:]} for each in (node, *copies)]
-        if disputed := {key for key, _ in set.union(*notes) - set.intersection(*notes)}:
-            remove_where(node.metadata_props, lambda entry: entry.key in disputed)
-            self.dropped |= {f"metadata {key}" for key in disputed.difference(SCOPE_KEYS)}
+        for own, disputed in zip(notes, self._disputed, strict=True):
+            for key in sorted(keys & own.keys()):
+                disputed.setdefault(key, {})[node.name] = own[key]
+
+    def _annotate_call(self, block: Block, disputed: dict[str, dict[str, str]]) -> None:
+        """What all the nodes of a block say goes on its call, which passes it on when inlined."""
+        nodes = (
+            [_notes(block.node(place)) for place in range(len(block.structure.order))]
+            if disputed
+            else []
+        )
+        for key, by_node in disputed.items():
+            value, *others = {*by_node.values(), *(notes.get(key, "") for notes in nodes)}
+            if not others and key == _DOC_STRING:
+                block.call.doc_string = value
+            elif not others:
+                block.call.metadata_props.add(key=key, value=value)
+            elif key.startswith(_OF_EXPORTERS):
+                self.dropped.add(f"metadata {key}")
+            else:
+                for name, text in by_node.items():
+                    block.call.metadata_props.add(key=f"{name}: {key or 'doc_string'}", value=text)
 
     def _keep_declarations(self, made: Sequence[Column]) -> None:
         """After a custom operator, the declared types are all that is known."""
@@ -155,6 +186,13 @@ class SharedBody:
             if all(types.is_known(t) and not types.kind_conflict(t, found[0]) for t in found):
                 type_ = types.without_symbols(reduce(types.covering, found))
                 self._graph.value_info.add(name=self._formals[column], type=type_)
+
+
+def _notes(node: NodeProto) -> dict[str, str]:
+    notes = {
+        entry.key: entry.value for entry in node.metadata_props[:] if entry.key not in SCOPE_KEYS
+    }
+    return notes | {_DOC_STRING: node.doc_string} if node.doc_string else notes
 
 
 def import_what_is_used(function: FunctionProto, versions: Versions) -> None:

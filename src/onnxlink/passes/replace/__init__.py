@@ -19,6 +19,7 @@ from onnxlink.graph.imports import require_ir_version, set_versions, used_domain
 from onnxlink.graph.index import Index
 from onnxlink.graph.walk import owners
 from onnxlink.passes.convert import convert
+from onnxlink.passes.descriptions import require_no_training_info
 from onnxlink.passes.host import make_room
 from onnxlink.passes.outline.bodies import allow_types_in_functions, import_what_is_used
 from onnxlink.passes.pin_sizes import pin_sizes
@@ -32,8 +33,7 @@ from onnxlink.storage.skeleton import Skeleton
 def replace(skeleton: Skeleton, parts: Mapping[str, Replacement]) -> Report:
     """All targets are replaced at once, so the nodes of a part are never replaced themselves."""
     model = skeleton.proto
-    if model.training_info:
-        raise LinkError("It has training graphs, which would not follow a replacement.")
+    require_no_training_info(model, "the model after a replacement")
     report = _bring_to_one_opset(skeleton)
     Index(model.graph).sort()
     targets = Targets(model, CallGraph(model), list(parts))

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from onnx import AttributeProto, NodeProto, TypeProto
+from onnx.defs import OpSchema
 
 from onnxlink._errors import LinkError
 from onnxlink.analysis.blocks import blocks_in_order
@@ -46,6 +47,7 @@ class Site:
     least_outputs: int  # nothing reads the others
     most_outputs: int
     is_scope: bool = False
+    schema: OpSchema | None = None
     attributes: list[AttributeProto] = field(default_factory=list)
     defaults: dict[str, AttributeProto] = field(default_factory=dict)
 
@@ -110,7 +112,7 @@ def _node_site(target: str, position: int, regions: Regions) -> Site:
         site.defaults = {default.name: default for default in function.attribute_proto}
         site.most_outputs = max(site.most_outputs, len(function.output))
     elif schema is not None:
-        declared = schema.attributes.items()
+        site.schema, declared = schema, schema.attributes.items()
         site.defaults = {name: a.default_value for name, a in declared if a.default_value.type}
         site.most_outputs = max(site.most_outputs, len(schema.outputs))
     return site

@@ -85,7 +85,7 @@ def _declare_from_facts(graph: GraphProto, extractor: Extractor, crossing: set[s
 
 
 def _losses(extractor: Extractor, work: Work, loads: list[Load]) -> Report:
-    report = extractor.losses()
+    report = Report()
     nodes = len(extractor.index.nodes) - len(set().union(*(load.positions for load in loads)))
     stored = extractor.index.inputs.union(*(load.initializers for load in loads))
     weights = len(work.scale.initializers.keys() - stored)
