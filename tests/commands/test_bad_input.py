@@ -154,7 +154,7 @@ def test_a_branch_output_of_no_element_type_is_the_sources_fault():
         ("chain m.onnx -o m.onnx/out.onnx", "Cannot write"),
         ("chain m.onnx -o out.onnx --diagram nowhere/d.mmd", "does not exist"),
         ("chain m.onnx -o out.onnx --diagram d.mmd --inputs text.npz", "plain arrays"),
-        ("chain m.onnx -o out.onnx --inputs long.npz", "no array of float"),
+        ("chain m.onnx -o out.onnx --inputs long.npz", "float cannot hold"),
     ],
     ids=lambda text: ascii(text[:40]),
 )
@@ -164,7 +164,7 @@ def test_an_odd_command_line(line, cause, here):
     (here / "deep.toml").write_text("a = " + "[" * 3000 + "]" * 3000)
     (here / "r.toml").write_text('[parts]\na = "m.onnx"')
     (here / "size.toml").write_text('max_data_size = "big"\n[parts]\na = "m.onnx"')
-    np.savez("long.npz", x=np.zeros((1, 32), np.longdouble))
+    np.savez("long.npz", x=np.full((1, 32), 1e300, np.longdouble))
     with zipfile.ZipFile("text.npz", "w") as archive:
         archive.writestr("x", "no array")
     assert cause in error_of(*line.split())

@@ -12,6 +12,7 @@ from support import (
     checked,
     dense,
     needs_opset,
+    operators,
     opset_of,
     parse,
     python,
@@ -172,3 +173,11 @@ def test_a_body_on_bfloat16_computes_in_float(op_type):
         between_casts(16), expand=[op_type, "Softplus"][: 1 + (op_type == "Mish")]
     )
     assert_close(run(expanded, x=X), run(between_casts(1), x=X))
+
+
+@needs_opset(29)
+def test_a_part_that_does_not_load_itself_may_still_be_linked():
+    newest = unary("Expm1", opset=29)
+    with pytest.warns(onnxlink.LinkWarning, match="loads no opset above"):
+        assert opset_of(onnxlink.chain(newest, unary("Neg", "y", "z")).to_proto()) == 29
+    assert "Neg" in operators(onnxlink.edit(newest, insert={"y": unary("Neg")}).to_proto())

@@ -69,7 +69,7 @@ ERRORS = {
     "LinkWarning": [UserWarning],
 }
 COMPARING = "--inputs --dim --rtol --atol"
-DELIVERY = f"--out -o --ir-version --external-data --no-external-data --data-file --max-data-size --dry-run --diagram --json --quiet -q --verify --no-verify {COMPARING} --strict --custom-ops"
+DELIVERY = f"--out -o --ir-version --external-data --no-external-data --data-file --max-data-size --dry-run --diagram --json --quiet -q --verify --no-verify {COMPARING} --strict --no-strict --custom-ops"
 LINKING = (
     "--wire --share --input --cast --each --output --opset --dedupe --no-dedupe --merge-common"
 )

@@ -12,6 +12,7 @@ from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.imports import ANY_DEFAULT_OPSET, Versions, versions_of
 from onnxlink.linking.parts import WiredPart
 from onnxlink.opsets import steps
+from onnxlink.opsets.gaps import may_load
 from onnxlink.opsets.kernels import newest_loaded
 from onnxlink.opsets.versions import convertible, operator_versions, rough_size
 from onnxlink.passes.convert import convert
@@ -98,28 +99,29 @@ class Reconciler:
     def _first_that_works(
         self, parts: Sequence[WiredPart], domain: str, candidates: list[int]
     ) -> tuple[int, Moved, str]:
-        """A version that all reach, and that loads, and why the first would not do."""
+        """A version that all reach and that loads, and why the first would not do."""
         obstacles: list[str] = []
-        unloadable = []
+        exact = None  # the first that all reach
         for version in candidates:
             try:
                 attempt = self._attempt(parts, domain, version)
             except ConversionError as error:
                 obstacles.append(str(error))
                 continue
-            gaps = _gaps(attempt)
-            if not gaps:
+            if not (gaps := _gaps(attempt)):
                 return version, attempt, obstacles[0] if obstacles else ""
             obstacles.append(gaps[0])
-            flag = f"--opset {version}" if not domain else f'opset={{"{domain}": {version}}}'
-            unloadable.append(
-                f"{gaps[0]} No version loads for all the parts. To write it anyway, pass {flag}."
+            exact = exact or (version, attempt)
+        if exact is None:
+            raise LinkError(f"{obstacles[0]} No other version works for all the parts either.")
+        version, attempt = exact
+        if all(may_load(part.skeleton) for part in self._parts):
+            flag = f'opset={{"{domain}": {version}}}' if domain else f"--opset {version}"
+            raise LinkError(
+                f"{_gaps(attempt)[0]} No version loads for all the parts. To write it anyway, "
+                f"pass {flag}."
             )
-        raise LinkError(
-            next(
-                iter(unloadable), f"{obstacles[0]} No other version works for all the parts either."
-            )
-        )
+        return version, attempt, obstacles[0]
 
     def _attempt(self, parts: Sequence[WiredPart], domain: str, version: int) -> Moved:
         """Convert copies of the parts, or raise."""

@@ -66,6 +66,11 @@ def why_it_does_not_load(
     return reason and f"The model is exact at {opset_name(domain, targets[domain])}, but {reason}."
 
 
+def may_load(model: Skeleton) -> bool:
+    is_known = versions_of(model.proto).get("", 0) <= kernels.newest_loaded()
+    return is_known and Support.NONE not in _without_kernel(model).values()
+
+
 def _without_kernel(skeleton: Skeleton) -> dict[Use, Support]:
     context, found = Context(skeleton), dict[Use, Support]()
     with suppress(TooMuchWorkError):

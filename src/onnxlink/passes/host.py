@@ -31,6 +31,7 @@ from onnxlink.infer import formulas
 from onnxlink.infer.context import Context
 from onnxlink.infer.known import Known, may_hold_sizes
 from onnxlink.infer.sizes import UNKNOWN
+from onnxlink.opsets.gaps import may_load
 from onnxlink.opsets.versions import operator_versions
 from onnxlink.passes.convert import convert
 from onnxlink.passes.descriptions import Descriptions
@@ -137,7 +138,7 @@ class Host:
         report = Report()
         for domain, version in used.items():
             if versions.get(domain, version) != version:
-                report.add(_converted(name, part, domain, version, versions[domain]))
+                report.add(_converted(name, part, self._skeleton, domain, version))
         if name not in self._reported:
             self._report.add(report, name)
             self._reported.add(name)
@@ -191,7 +192,8 @@ class Graft:
         return body
 
 
-def _converted(name: str, part: Skeleton, domain: str, own: int, target: int) -> Report:
+def _converted(name: str, part: Skeleton, host: Skeleton, domain: str, own: int) -> Report:
+    target = versions_of(host.proto)[domain]
     if schemas.newest_version(domain) is None:
         raise LinkError(
             f"{name} uses version {own} of the custom domain {domain!r}, and the model "
@@ -200,7 +202,7 @@ def _converted(name: str, part: Skeleton, domain: str, own: int, target: int) ->
     source = part.copy()
     try:
         report = convert(part, {domain: target})
-        if (obstacle := keep_loading(part, source, report)) is None:
+        if (obstacle := keep_loading(part, source, report)) is None or not may_load(host):
             return report
     except ConversionError as error:
         obstacle = str(error)
