@@ -33,10 +33,11 @@ def down_24(node: Rewrite) -> None:
 
 
 def down_25(node: Rewrite) -> None:
-    """A mask may have one row for all the queries, which onnxruntime's older kernel refuses."""
+    """onnxruntime's older kernel refuses a short mask, and one row for all the queries."""
     if not node.input(MASK):
         return
     mask, query = node.shape(MASK) or (), node.shape(QUERY) or ()
+    down_24(node)
     if len(mask) < 2 or len(query) < 2 or mask[-2] != query[-2]:
         rows = as_vector(node, size_of(node, node.input(QUERY), -2))
         sizes = node.before("Concat", rows, node.literal([1]), axis=0)
