@@ -84,7 +84,8 @@ class Rewrite:
         """The name of an input, or "" if it is omitted."""
         inputs = self.node.input
         name = inputs[index] if index < len(inputs) else ""
-        return name if self.facts.is_given(name) else ""
+        is_new = name not in self.original.input[:]
+        return name if is_new or self.facts.is_given(name) else ""
 
     def set_input(self, index: int, name: str) -> None:
         inputs = self.node.input[:]
