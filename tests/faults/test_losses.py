@@ -190,10 +190,8 @@ def test_edit_does_not_write_over_the_array_that_it_binds(tmp_path):
 
 def test_a_file_from_elsewhere_is_not_copied_through_a_hard_link(tmp_path):
     path = save_linked_to_another_file(tmp_path)
-    with pytest.raises(onnx.checker.ValidationError):
-        onnx.load(path)
-    with suppress(onnxlink.LinkError):
-        assert not holds(onnxlink.convert(path, 18), b"private!")
+    with pytest.raises(onnxlink.LinkError, match="more hard links"):
+        onnxlink.convert(path, 18)
 
 
 def test_the_copy_of_a_private_model_is_private(tmp_path):

@@ -1,11 +1,9 @@
 """`switch` and `loop` on parts with fixed, free and unnamed sizes, and weights listed as inputs."""
 
-import warnings
-
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_close, parse, run, weights
+from support import assert_close, assert_refuses, parse, run, weights
 
 import onnxlink
 from generated.test_properties import examples
@@ -34,12 +32,6 @@ def parts(draw):
     return model, compute, size.isdigit()
 
 
-def linked(function, *arguments, **options):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        return function(*arguments, **options), [str(warning.message) for warning in caught]
-
-
 def assert_gives(model, feeds, wanted):
     for optimize in (True, False):
         assert_close(run(model, feeds, optimize=optimize)["y"], wanted, 1e-4)
@@ -48,19 +40,22 @@ def assert_gives(model, feeds, wanted):
 @examples
 @given(parts(), st.integers(0, 3))
 def test_a_loop_computes_what_its_steps_do(part, count):
-    step, compute, _ = part
-    model, _ = linked(onnxlink.loop, step, carry={"y": "x"}, count=count)
+    step, compute, is_fixed = part
+    model = onnxlink.loop(step, carry={"y": "x"}, count=count)
     wanted = X
     for _ in range(count):
+        if is_fixed and len(wanted) != ROWS:
+            assert_refuses(model, {"x": X}, "y -> step.x")
+            return
         wanted = compute(wanted)
     assert_gives(model, {"x": X}, wanted)
 
 
 @examples
 @given(parts(), parts())
-def test_a_switch_computes_what_its_branches_do_or_warns(first, second):
-    model, said = linked(onnxlink.switch, "c", then=first[0], otherwise=second[0])
-    assert any("'x'" in message for message in said) == (first[2] != second[2])
+def test_a_switch_computes_what_its_branches_do(first, second):
+    model = onnxlink.switch("c", then=first[0], otherwise=second[0])
+    assert len(model.report.guards) == (first[2] != second[2])
     for flag, (_, compute, is_fixed) in ((True, first), (False, second)):
         x = X if is_fixed else weights(1, 5, 3)
         assert_gives(model, {"c": np.array(flag), "x": x}, compute(x))
