@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from onnxlink.api.outline import outline
     from onnxlink.api.pipeline import Pipeline
     from onnxlink.api.replace import replace
+    from onnxlink.api.simplify import simplify
     from onnxlink.api.split import split
     from onnxlink.api.verify import verify
     from onnxlink.verifying.diff import Diff
@@ -55,6 +56,7 @@ __all__ = [
     "outline",
     "parse",
     "replace",
+    "simplify",
     "split",
     "switch",
     "utils",

@@ -44,6 +44,14 @@ def are_equal(tensors: Sequence[TensorProto], skeleton: Skeleton) -> bool:
     return len(tensors) == 1 or equal_groups(tensors, skeleton) == [list(range(len(tensors)))]
 
 
+def content_numbers(stubs: Sequence[TensorProto], skeleton: Skeleton) -> dict[str | None, int]:
+    """By stub key, a number that equal weights share."""
+    numbers = {stub_key(stub): position for position, stub in enumerate(stubs)}
+    for group in equal_groups(stubs, skeleton):
+        numbers.update((stub_key(stubs[position]), group[0]) for position in group)
+    return numbers
+
+
 def _split(members: Iterable[int], key: Callable[[int], Hashable]) -> list[list[int]]:
     groups: dict[Hashable, list[int]] = defaultdict(list)
     for member in members:
@@ -54,12 +62,14 @@ def _split(members: Iterable[int], key: Callable[[int], Hashable]) -> list[list[
 def _address(weight: Weight) -> Hashable:
     if isinstance(weight, DiskWeight):
         return weight.file.signature, weight.offset
-    return id(weight.tensor)
+    return id(weight.tensor if isinstance(weight, MemoryWeight) else weight)
 
 
 def _by_content(weights: dict[int, Weight]) -> list[list[int]]:
     weights = {
-        i: w for i, w in weights.items() if isinstance(w, DiskWeight) or not is_external(w.tensor)
+        i: w
+        for i, w in weights.items()
+        if not (isinstance(w, MemoryWeight) and is_external(w.tensor))
     }
     if len(weights) < 2:
         return []

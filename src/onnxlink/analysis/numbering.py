@@ -37,7 +37,7 @@ class Numbering:
         values = ChainMap(own, outer) if outer else own
         for node in graph.node:
             if constant_tensor(node) is None:
-                number = self._of_node(node, values, depth)
+                number = self.of_node(node, values, depth)
                 own.update((name, (number, at)) for at, name in enumerate(node.output[:]) if name)
         return values
 
@@ -46,7 +46,7 @@ class Numbering:
         values = self.of_values(graph, inputs, outer, depth + 1)
         return tuple(values.get(value.name) for value in graph.output)
 
-    def _of_node(self, node: NodeProto, values: Numbers, depth: int) -> Hashable:
+    def of_node(self, node: NodeProto, values: Numbers, depth: int = 0) -> Hashable:
         if not self._is_repeatable(node):
             return object()
         attributes = frozenset(self._of_attribute(a, values, depth) for a in node.attribute[:])

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from onnxlink._errors import LinkError, about
 from onnxlink._report import Report
-from onnxlink.api.finishing import finished
+from onnxlink.api.finishing import amended, finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of
 from onnxlink.check.faults import check_against
 from onnxlink.graph.imports import Versions
 from onnxlink.opsets.versions import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.single import Given, Transformed, variant
+from onnxlink.origins.single import variant
 from onnxlink.passes.convert import convert as convert_pass
 from onnxlink.passes.ir_version import pin
 from onnxlink.passes.retarget import on_a_copy
@@ -42,17 +42,9 @@ def convert(
     return finished(result, report, verified=verify)
 
 
-def with_ir_version(model: Model, ir_version: int | None) -> Model:
-    """A finished model at a pinned IR version, with its origin and its report."""
-    if ir_version is None:
-        return model
-    artifact = artifact_of(model)
-    skeleton, report = artifact.skeleton.copy(), Report()
-    report.add(artifact.report)
-    report.add(pin(skeleton, ir_version))
-    # A model that was only loaded is verified by running its file.
-    origin = Transformed(artifact) if isinstance(artifact.origin, Given) else artifact.origin
-    return Model(Artifact(skeleton, origin, artifact.name, report))
+def with_ir_version(model: Model, ir_version: int) -> Model:
+    skeleton = artifact_of(model).skeleton.copy()
+    return amended(model, skeleton, pin(skeleton, ir_version))
 
 
 def transformed(

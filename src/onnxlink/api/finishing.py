@@ -6,17 +6,19 @@ from dataclasses import replace
 
 from onnxlink._errors import warn
 from onnxlink._report import Report
-from onnxlink.api.model import Model
+from onnxlink.api.model import Model, artifact_of
 from onnxlink.api.verify import verified as verify_with
 from onnxlink.check.faults import check_against
 from onnxlink.glue.fitting import is_glue
 from onnxlink.linking.producer import pass_on_identity
 from onnxlink.origins.artifact import Artifact
+from onnxlink.origins.single import Given, Transformed
 from onnxlink.passes.dedupe import store_once
 from onnxlink.passes.drop_guards import drop_proved_guards
 from onnxlink.passes.ir_version import settle_link
 from onnxlink.passes.pin_sizes import pin_sizes
 from onnxlink.passes.redeclare import drop_stale_shapes
+from onnxlink.storage.skeleton import Skeleton
 from onnxlink.verifying.request import Request
 
 
@@ -47,3 +49,13 @@ def finished_link(artifact: Artifact, report: Report, *, dedupe: bool, verified:
         report.add(store_once(skeleton))
     check_against(skeleton, sources, may_lack_rank=True)
     return finished(artifact, report, verified=verified)
+
+
+def amended(model: Model, skeleton: Skeleton, change: Report) -> Model:
+    """A finished model after one more step, with its origin and its report."""
+    artifact, report = artifact_of(model), Report()
+    report.add(artifact.report)
+    report.add(change)
+    # A model that was only loaded is verified by running its file.
+    origin = Transformed(artifact) if isinstance(artifact.origin, Given) else artifact.origin
+    return Model(Artifact(skeleton, origin, artifact.name, report))

@@ -21,6 +21,7 @@ from onnxlink.passes.expand import Expansion
 from onnxlink.passes.inline import Inlining
 from onnxlink.passes.inline import inline as inline_pass
 from onnxlink.passes.inline.limit import DEFAULT_MAX_NODES
+from onnxlink.passes.ir_version import drop_unused_imports
 
 
 def inline(
@@ -48,6 +49,7 @@ def inline(
         targets = requested_versions(opset)
         result, report = transformed(artifact, targets, partial(inline_pass, request=request))
         _require_expanded(expand, artifact, result, report)
+        report.add(drop_unused_imports(result.skeleton.proto, targets))
     return finished(result, report, verified=verify)
 
 

@@ -21,6 +21,7 @@ from onnxlink.cli.commands import (
     link,
     outline,
     replace,
+    simplify,
     split,
     switch,
 )
@@ -71,6 +72,7 @@ _COMMANDS: dict[str, dict[Callable[..., None], str]] = {
     "Convert": {
         convert.convert: "net.onnx --opset 13 -o old.onnx",
         inline.inline: "net.onnx -o flat.onnx",
+        simplify.simplify: "net.onnx -o lean.onnx",
         outline.outline: "vit.onnx --scope ViTLayer -o folded.onnx",
     },
     "Look and compare": {

@@ -27,7 +27,16 @@ FORMAT = 1
 _KINDS = ("parts", "switch", "loop", "for_each")
 _ANY_LEVEL = ("opset", "dedupe", "merge_common", "outputs")
 _DATA_FILES = ("data_file", "max_data_size")
-_TOP_LEVEL = ("format", "out", "ir_version", "external_data", *_DATA_FILES, "diagram", "verify")
+_TOP_LEVEL = (
+    "format",
+    "out",
+    "simplify",
+    "ir_version",
+    "external_data",
+    *_DATA_FILES,
+    "diagram",
+    "verify",
+)
 _PIPELINE = ("chain", "wires", "inputs", "share", "casts", "each", "share_dims", "input_order")
 _SWITCH = ("condition", "then", "otherwise", "optional")
 _LOOP = ("step", "carry", "count", "until", "index", "collect", "empty")
@@ -84,6 +93,7 @@ class Recipe:
             raise LinkError("'external_data = false' does not go with data_file or max_data_size.")
         return Delivery(
             out=None if (out := table.path("out")) is None else str(out),
+            simplify=table.get("simplify", bool),
             ir_version=table.get("ir_version", int),
             external_data=table.get("external_data", bool),
             data_file=table.get("data_file", str),

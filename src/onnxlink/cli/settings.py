@@ -14,6 +14,7 @@ from onnxlink.cli.options import VERIFYING, WRITING, Texts, flag, size_flag, tog
 
 _OUTPUT = "An output or inner value to keep. Default: all unread outputs."
 _MERGE_COMMON = "Compute once what several parts compute alike."
+_SIMPLIFY = "Simplify the result, as the command of that name does."
 _IR_VERSION = "The IR version of the result. Default: what its opset and features need."
 _EXTERNAL_DATA = "Weights in OUT.data. Default: if over 2 GB, or if an input has them so."
 _DATA_FILE = "Weights in a file of this name, beside OUT."
@@ -37,6 +38,7 @@ class Choices:
 @dataclass(frozen=True)
 class Delivery:
     out: Annotated[str | None, flag("OUT", "The file to write.", "--out", "-o", **WRITING)] = None
+    simplify: Annotated[bool | None, toggle("--simplify", _SIMPLIFY, **WRITING)] = None
     ir_version: Annotated[int | None, flag("N", _IR_VERSION, **WRITING)] = None
     external_data: Annotated[
         bool | None, toggle("--external-data/--no-external-data", _EXTERNAL_DATA, **WRITING)

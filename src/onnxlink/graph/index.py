@@ -170,7 +170,7 @@ class Index:
         """As `remove_values` for initializers, which takes no map of producers."""
         self._remove((), names)
 
-    def remove_unread(self, candidates: Iterable[str]) -> set[str]:
+    def remove_unread(self, candidates: Iterable[str], kept: Collection[str] = ()) -> set[str]:
         """Remove the candidates that nothing reads, and what only those needed.
 
         Returns the values of outer graphs that this one no longer reads.
@@ -179,7 +179,7 @@ class Index:
 
         def is_needed(name: str) -> bool:
             is_read = len(self.readers.get(name, ())) > lost[name]
-            return is_read or name in self.inputs or name in self.outputs
+            return is_read or name in self.inputs or name in self.outputs or name in kept
 
         unread: set[str] = set()
         pending = list(candidates)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from functools import cache, lru_cache
 
-from onnx import TypeProto, defs
+from onnx import NodeProto, TypeProto, defs
 from onnx.defs import OpSchema
 
 from onnxlink.graph import types
+from onnxlink.graph.walk import subgraphs
 
 # Dropout is random too, but only in training mode.
 RANDOM_OPERATORS = frozenset(
@@ -63,3 +64,8 @@ def type_string(type_: TypeProto) -> str:
 
 def operators_with_bodies() -> list[str]:
     return sorted({schema.name for schema in defs.get_all_schemas() if has_body(schema)})
+
+
+def is_opaque(node: NodeProto) -> bool:
+    """True if it holds graphs, and nothing says when or how they run."""
+    return bool(node.domain or not history("", node.op_type)) and bool(subgraphs(node))

@@ -123,6 +123,16 @@ class Facts(Surroundings):
             self._constants[name] = self.array_of(tensor) if tensor else self.known(name).array()
         return self._constants[name]
 
+    def tensor(self, name: str) -> Tensor | None:
+        """The weight or Constant of this name, here or in a graph around."""
+        if self.defines(name):
+            return self._tensor(name)
+        return self.outer.tensor(name) if isinstance(self.outer, Facts) else None
+
+    def producer(self, name: str) -> NodeProto | None:
+        """The node of this graph that makes a value, after all updates."""
+        return self._producers.get(name)
+
     def attribute(self, name: str) -> AttributeProto | None:
         return self.outer.attribute(name)
 

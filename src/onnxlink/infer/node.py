@@ -7,9 +7,11 @@ from functools import reduce
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 from onnx import NodeProto
 
 from onnxlink.graph.attributes import value_of
+from onnxlink.graph.constants import Array
 from onnxlink.infer import formulas, sizes
 from onnxlink.infer.known import MOST_VALUES, Known, Shape, fixed
 from onnxlink.infer.sizes import UNKNOWN, Size
@@ -77,6 +79,12 @@ class Node:
         if (numbers := fixed(self.values(index, attribute))) is None:
             raise Undecided
         return numbers
+
+    def array(self, index: int = 0) -> Array:
+        """The elements of an input, in its shape."""
+        if (shape := fixed(self.shape(index))) is None:
+            raise Undecided
+        return np.array(self.values(index), object).reshape(shape)
 
     def axis(self, axis: int, rank: int) -> int:
         """The axis, counted from the front."""

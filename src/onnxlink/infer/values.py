@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from onnxlink.graph.constants import Array
 from onnxlink.infer.known import FLOATS, INTEGERS, Known, as_value, fixed
+from onnxlink.infer.moves import MOVES, Move
 from onnxlink.infer.node import MALFORMED, Node, Undecided
-from onnxlink.infer.rules.indexing import as_integer, slice_bounds
+from onnxlink.infer.rules.indexing import as_integer
 from onnxlink.infer.rules.layout import sizes_read
 from onnxlink.infer.sizes import (
     UNKNOWN,
@@ -80,46 +80,19 @@ def _limits(element: int) -> tuple[int, int]:
 # Moving values about
 
 
-def _array(node: Node, index: int = 0) -> Array:
-    if (shape := fixed(node.shape(index))) is None:
-        raise Undecided
-    return np.array(node.values(index), object).reshape(shape)
-
-
 def _moving(move: Callable[[Node], Any]) -> ValueRule:
     return lambda node, _: np.asarray(move(node), object).ravel().tolist()
+
+
+def _moved(move: Move, node: Node, shapes: list[tuple[int, ...]]) -> Values:
+    return [value for part in move(node, shapes) for value in np.asarray(part, object).flat]
 
 
 def _stretched(node: Node, index: int, shape: tuple[int, ...]) -> Values:
     values, count = node.values(index), math.prod(shape)
     if len(values) in (1, count):  # usual, and much quicker
         return values * count if len(values) == 1 else values
-    return list(np.broadcast_to(_array(node, index), shape).flat)
-
-
-def _concat(node: Node) -> Array:
-    arrays = [_array(node, index) for index in range(len(node.inputs))]
-    return np.concatenate(arrays, node.get("axis"))
-
-
-def _gather(node: Node) -> Any:
-    return np.take(_array(node), np.array(node.integers(1), np.int64), node.get("axis", 0))
-
-
-def _slice(node: Node, shapes: list[tuple[int, ...]]) -> Values:
-    array = _array(node)
-    for axis, start, _, step in slice_bounds(node):
-        size = array.shape[axis]
-        first = max(min(start + size if start < 0 else start, size - 1), 0)
-        picks = [first + number * step for number in range(shapes[0][axis])]
-        array = np.take(array, np.array(picks, np.int64), axis)
-    return list(array.flat)
-
-
-def _split(node: Node, shapes: list[tuple[int, ...]]) -> Values:
-    axis = node.get("axis", 0)
-    ends = list(accumulate(shape[axis] for shape in shapes))
-    return [value for part in np.split(_array(node), ends[:-1], axis) for value in part.flat]
+    return list(np.broadcast_to(node.array(index), shape).flat)
 
 
 # Making values
@@ -139,7 +112,7 @@ def _range(node: Node, shapes: list[tuple[int, ...]]) -> Values:
 def _non_zero(node: Node) -> Any:
     if not node.input(0).is_constant or not node.shape():
         raise Undecided
-    return np.array(np.nonzero(_array(node))).tolist()
+    return np.array(np.nonzero(node.array())).tolist()
 
 
 # Arithmetic
@@ -243,7 +216,7 @@ def _clip(node: Node, _: object) -> Values:
 
 def _reduce(function: Callable[[Any, Any], Any], node: Node) -> Any:
     _require_integers(node)
-    array, axes = _array(node), node.integers(1, "axes")
+    array, axes = node.array(), node.integers(1, "axes")
     if not axes and node.get("noop_with_empty_axes"):
         return array
     for axis in axes or range(array.ndim):
@@ -255,20 +228,15 @@ def _cumulative_sum(node: Node) -> Any:
     _require_integers(node)
     if node.get("exclusive") or node.get("reverse"):
         raise Undecided
-    return np.cumsum(_array(node), node.integers(1)[0])
+    return np.cumsum(node.array(), node.integers(1)[0])
 
 
 VALUE_RULES: dict[str, ValueRule] = {
     **dict.fromkeys(
         "Flatten Identity Reshape Squeeze Unsqueeze".split(), lambda node, _: node.values(0)
     ),
-    "Concat": _moving(_concat),
+    **{op_type: partial(_moved, move) for op_type, move in MOVES.items()},
     "Expand": lambda node, shapes: _stretched(node, 0, shapes[0]),
-    "Gather": _moving(_gather),
-    "Slice": _slice,
-    "Split": _split,
-    "Tile": _moving(lambda node: np.tile(_array(node), node.integers(1))),
-    "Transpose": _moving(lambda node: np.transpose(_array(node), node.get("perm"))),
     "Where": _where,
     "ConstantOfShape": _constant_of_shape,
     "NonZero": _moving(_non_zero),

@@ -15,7 +15,14 @@ from onnxlink.graph.edit import remove_initializers, remove_where
 from onnxlink.graph.metadata import note_sharing
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
-from onnxlink.graph.walk import all_graphs, defined_names, initializer_names
+from onnxlink.graph.schemas import is_opaque
+from onnxlink.graph.walk import (
+    all_graphs,
+    all_nodes,
+    defined_names,
+    graphs_inside,
+    initializer_names,
+)
 from onnxlink.passes.weights import settle_weights
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import nominal_size
@@ -31,7 +38,14 @@ class _Holder(NamedTuple):
 def store_once(skeleton: Skeleton) -> Report:
     report, main = Report(), skeleton.proto.graph
     graphs = list(all_graphs(main))
-    holders = [holder for each in enumerate(graphs) for holder in _holders(*each)]
+    opaque = graphs_inside(filter(is_opaque, all_nodes(main))) if len(graphs) > 1 else []
+    untouched = set(map(id, opaque))
+    holders = [
+        holder
+        for level, graph in enumerate(graphs)
+        if id(graph) not in untouched
+        for holder in _holders(level, graph)
+    ]
     if not (groups := list(_groups(holders, skeleton))):
         return report
     names, moving = Names.of_values(main), GraphProto()

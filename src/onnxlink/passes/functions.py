@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 
 from onnx import FunctionProto, GraphProto, ModelProto
 
 from onnxlink._report import Rename, Report
-from onnxlink.analysis.equal_tensors import equal_groups
+from onnxlink.analysis.equal_tensors import content_numbers
 from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name, function_id
 from onnxlink.graph.edit import copy_of
@@ -26,7 +26,8 @@ def gather_functions(parts: Mapping[str, Skeleton], whole: Skeleton, report: Rep
     # A function must not take the place of another part's custom operator.
     operators = {id_ for calls in graphs for id_ in calls.operators()}
     names = Names(id_[1] for id_ in operators.union(*(calls.functions for calls in graphs)))
-    contents = _weight_contents(graphs, whole)
+    functions = [function for calls in graphs for function in calls.functions.values()]
+    contents = content_numbers([stub for f in functions for stub, _ in whole.stubs(f)], whole)
     known: dict[FunctionId, dict[Hashable, str]] = {}  # the name that each different body has
     for (name, part), calls in zip(parts.items(), graphs, strict=True):
         new_names: dict[FunctionId, str] = {}
@@ -60,16 +61,6 @@ def follow_imports(model: ModelProto, versions: Versions) -> None:
 def _redirect(owner: FunctionProto | GraphProto, new_names: dict[FunctionId, str]) -> None:
     for node in all_nodes(owner) if new_names else ():
         node.op_type = new_names.get(callee_id(node), node.op_type)
-
-
-def _weight_contents(graphs: Sequence[CallGraph], whole: Skeleton) -> dict[str | None, int]:
-    """By stub key, a number that equal weights inside the functions share."""
-    functions = [function for calls in graphs for function in calls.functions.values()]
-    stubs = [stub for function in functions for stub, _ in whole.stubs(function)]
-    numbers = {stub_key(stub): position for position, stub in enumerate(stubs)}
-    for group in equal_groups(stubs, whole):
-        numbers.update((stub_key(stubs[position]), group[0]) for position in group)
-    return numbers
 
 
 def _fingerprint(function: FunctionProto, contents: dict[str | None, int]) -> Hashable:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import onnx
 from onnx import GraphProto, ModelProto
 
-from onnxlink._errors import LinkError, is_whole_number
+from onnxlink._errors import LinkError, is_whole_number, listing
 from onnxlink._report import Report
 from onnxlink.graph import types
 from onnxlink.graph.imports import (
@@ -31,7 +31,7 @@ def lower(skeleton: Skeleton, before: int, asked: Collection[str] = ()) -> Repor
     The domains that were `asked` for stay imported.
     """
     model = skeleton.proto
-    report = _drop_unused_imports(model, asked)
+    report = drop_unused_imports(model, asked)
     wanted = min(before, released_with(versions_of(model)) or before)
     _lower_towards(model, wanted)
     report.notes += _change(before, model.ir_version)
@@ -50,7 +50,7 @@ def settle_link(skeleton: Skeleton, sources: Sequence[Skeleton]) -> Report:
         return lower(skeleton, model.ir_version)
     report = Report()
     if model.ir_version > biggest.ir_version:
-        report = _drop_unused_imports(model, versions_of(biggest))
+        report = drop_unused_imports(model, versions_of(biggest))
         _lower_towards(model, max(biggest.ir_version, released_with(versions_of(model))))
     return report
 
@@ -71,7 +71,7 @@ def pin(skeleton: Skeleton, version: int) -> Report:
                 f"IR version {version} cannot hold {need.feature}, which needs {need.version}. "
                 f"Ask for {need.version} or higher.{advice}"
             )
-        report.add(_drop_unused_imports(model))
+        report.add(drop_unused_imports(model))
         if version == OLDEST_IR:
             list_weights_as_inputs(model.graph)
     set_ir_version(model, version)
@@ -83,7 +83,7 @@ def _lower_towards(model: ModelProto, wanted: int) -> None:
         model.ir_version = min(model.ir_version, max(wanted, lowest_version(model)))
 
 
-def _drop_unused_imports(model: ModelProto, kept: Collection[str] = ()) -> Report:
+def drop_unused_imports(model: ModelProto, kept: Collection[str] = ()) -> Report:
     """A runtime refuses an import that is too new for it, used or not."""
     for function in model.functions:
         used = {"", *used_domains([function])}
@@ -95,7 +95,7 @@ def _drop_unused_imports(model: ModelProto, kept: Collection[str] = ()) -> Repor
         return Report()
     set_versions(model, {d: v for d, v in versions.items() if d in needed})
     unused = [opset_name(d, v) for d, v in versions.items() if d not in needed]
-    return Report(dropped=[f"the unused import of {name}" for name in unused])
+    return Report(dropped=[f"the unused import of {listing(unused, show=str)}"] if unused else [])
 
 
 def list_weights_as_inputs(graph: GraphProto) -> None:

@@ -30,6 +30,7 @@ class Place:
     may_rewrite: bool = True
     outer: Place | None = None
     released: set[str] = field(default_factory=set)  # values that a rewrite has stopped reading
+    kept: set[str] = field(default_factory=set)  # values that stay even if nothing reads them
     gained: GraphProto = field(default_factory=GraphProto)  # weights and declarations
     constant_names: dict[Hashable, str] = field(default_factory=dict)
 
@@ -84,11 +85,11 @@ class Place:
             return
         # The scan is much quicker than a map of readers, which only dead nodes call for.
         scan, index = NameScan(graph), Index(graph)
-        unread = self.released.difference(scan.read_names(), index.inputs, index.outputs)
+        unread = self.released.difference(scan.read_names(), index.inputs, index.outputs, self.kept)
         if not scan.has_subgraphs and unread <= set(initializer_names(graph)):
             index.remove_weights(unread)
         elif unread:
-            outer_values = index.remove_unread(unread)
+            outer_values = index.remove_unread(unread, self.kept)
             if self.outer is not None:
                 self.outer.released |= outer_values
 

@@ -35,7 +35,7 @@ from onnxlink.rewrite.place import Place
 
 
 class Sweep:
-    may_clone = True  # otherwise a function stays as it is if its calls need different bodies
+    may_clone = True  # a function whose calls need different bodies
     visits_uncalled = False  # functions that nothing calls, with no facts about their inputs
     changes_types = False  # then later nodes are inferred from what was written
 
@@ -141,6 +141,10 @@ class Sweep:
                 set_versions(result, {"": targets.get("", ANY_DEFAULT_OPSET)} | versions_of(result))
         return result
 
+    def for_all_calls(self, function: FunctionProto) -> FunctionProto:
+        """What becomes of a function whose calls need different bodies, if it may not be cloned."""
+        return function
+
     def _add_variant(self, function: FunctionProto, site: Surroundings) -> str:
         id_ = function_id(function)
         self.context.count_visit(function)
@@ -167,7 +171,7 @@ class Sweep:
             results = list(self._results.get(id_, {}).values())
             if len(results) > 1 and not self.may_clone:
                 self.differing.append(id_)
-                results = []
+                results = [self.for_all_calls(function)]
             if results and self.changes_types:
                 first_names[function_id(results[0])] = function.name
             functions += results or ([] if id_ in self.given_up else [function])

@@ -13,8 +13,10 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
 from onnxlink._errors import LinkError
@@ -234,7 +236,28 @@ class MemoryWeight:
         return data
 
 
-Weight = DiskWeight | MemoryWeight
+@dataclass(frozen=True, eq=False)
+class ComputedWeight:
+    """Values that are worked out whenever they are needed, so that only one weight is held."""
+
+    compute: Callable[[], NDArray[Any]]
+    size: int
+    field = "raw_data"
+
+    @property
+    def placement(self) -> TensorProto:
+        return TensorProto()
+
+    def restore(self, stub: TensorProto) -> None:
+        unstub(stub, self)
+        stub.raw_data = self.raw()
+
+    def raw(self) -> bytes:
+        values = self.compute()
+        return values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
+
+
+Weight = DiskWeight | MemoryWeight | ComputedWeight
 
 
 def byte_reader(weight: Weight) -> Callable[[int, int], bytes]:

@@ -9,6 +9,7 @@ from typer import Argument
 
 from onnxlink.cli import options, terminal
 from onnxlink.cli.options import Texts, flag, size_flag
+from onnxlink.cli.running import as_asked
 from onnxlink.cli.settings import Delivery, with_delivery
 from onnxlink.cli.sources import model_of
 
@@ -37,7 +38,6 @@ def split(
     if delivery.out is None and not delivery.dry_run:
         raise typer.BadParameter("name a folder, or pass --dry-run.", param_hint="-o / --out")
     with terminal.plain_errors():
-        from onnxlink.api.convert import with_ir_version
         from onnxlink.api.model import artifact_of
         from onnxlink.api.split import stages_of
         from onnxlink.cli.stages import deliver_stages
@@ -46,5 +46,5 @@ def split(
         artifact = artifact_of(model_of(source))
         cuts = Cuts([*(after or ()), *(more or ())], stages, max_size)
         models = stages_of(artifact, cuts, opset=opset)
-        models = [with_ir_version(model, delivery.ir_version) for model in models]
+        models = [as_asked(model, delivery) for model in models]
         deliver_stages(artifact, models, delivery)

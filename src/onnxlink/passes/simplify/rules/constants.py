@@ -1,0 +1,187 @@
+"""Rules that put a constant, or a branch, in the place of a node."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, TensorProto, helper, numpy_helper
+
+from onnxlink._errors import Inexact
+from onnxlink.graph.constants import Array, constant_value, is_constant, tensor_named, values_of
+from onnxlink.graph.imports import (
+    FIRST_IR_WITH_CONSTANT_INITIALIZERS,
+    FIRST_OPSET_WITH_INTEGER_CONSTANTS,
+)
+from onnxlink.graph.walk import describe_node
+from onnxlink.infer import control
+from onnxlink.infer.known import FLOATS, INTEGERS, fixed
+from onnxlink.passes.simplify.evaluate import Computation, Operand, can_evaluate
+from onnxlink.passes.simplify.peephole import Peephole
+from onnxlink.rewrite.builder import require
+from onnxlink.rewrite.guards import is_guard
+from onnxlink.storage.skeleton import Skeleton
+from onnxlink.storage.weights import (
+    LARGE,
+    ComputedWeight,
+    Weight,
+    byte_reader,
+    make_stub,
+    nominal_size,
+)
+
+_MOST_STEPS = 32  # of one computed weight, since each reading of it takes them all again
+_MOST_UNSTORED = 2**22  # bytes of a constant that is computed only for the sake of its readers
+_MOST_PRODUCTS = 2**30  # of one MatMul
+
+
+def known_branch(node: Peephole) -> None:
+    """An If whose condition is known becomes its branch."""
+    truth = node.facts.known(node.input(0)).truth
+    require(control.branches(node.original) and truth is not None, "its condition is not known")
+    if node.facts.is_main:
+        node.sweep.lifted.append(
+            f"the {'then' if truth else 'else'} branch of {describe_node(node.original)}"
+        )
+    node.replace_by_graph(
+        node.sweep.lifters[-1].branch(node.original, bool(truth), node.facts.graph)
+    )
+
+
+def constant_to_initializer(node: Peephole) -> None:
+    """A Constant of the main graph becomes an initializer, unless it is an output."""
+    name, tensor = node.original.output[0], constant_value(node.original)
+    if (
+        not isinstance(tensor, TensorProto)
+        or not node.facts.is_main
+        or name in node.facts.index.outputs
+    ):
+        raise Inexact("it must stay a node")
+    node.replace_by_graph(GraphProto(initializer=[tensor_named(name, tensor)]))
+
+
+def known_integers(node: Peephole) -> None:
+    """Integers and booleans that follow from sizes and constants are stored."""
+    made = {name: node.facts.known(name) for name in node.original.output[:] if name}
+    arrays = {
+        n: k.array() for n, k in made.items() if k.element in INTEGERS and not k.rank_is_declared
+    }
+    tensors = [numpy_helper.from_array(a, name) for name, a in arrays.items() if a is not None]
+    require(len(tensors) == len(made), "its values are not known")
+    _require_may_store(node)
+    require(_fits(node, sum(map(nominal_size, tensors))), "the file would grow")
+    node.replace_by_graph(GraphProto(initializer=tensors))
+
+
+def constant_expression(node: Peephole) -> None:
+    """A node that reads only constants is stored, unless it would fail or swell the file."""
+    require(
+        node.sweep.is_standard(node.original) and can_evaluate(node.op_type),
+        "it is of another kind",
+    )
+    computations = _computations(node)
+    _require_may_store(node)
+    sizes = [math.prod(c.shapes[c.position]) * c.dtype.itemsize for c in computations.values()]
+    fits = _fits(node, sum(sizes))
+    require(fits or sum(sizes) <= _MOST_UNSTORED, "it is too large")
+    tensors = (
+        [_tensor(name, each, node.facts.context.skeleton) for name, each in computations.items()]
+        if fits
+        else []
+    )
+    if not fits:
+        for each in computations.values():
+            if each.needs_trial:
+                each(is_trial=True)
+        node.state.unstored |= computations
+    require(fits, "the file would grow")
+    node.replace_by_graph(GraphProto(initializer=tensors))
+
+
+def _require_may_store(node: Peephole) -> None:
+    facts, own = node.facts, node.original
+    require(not is_constant(own) and not is_guard(own.name), "it is a constant or a guard")
+    if facts.is_main and facts.index.outputs.isdisjoint(own.output):
+        return
+    # A loop's body runs only while its condition holds. That is not worth a constant.
+    passes_input = own.op_type == "Identity" and facts.index.inputs.issuperset(own.input)
+    has_constants = facts.versions.get("", 0) >= FIRST_OPSET_WITH_INTEGER_CONSTANTS
+    is_old = facts.context.skeleton.proto.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS
+    require(
+        has_constants and not passes_input and (facts.is_main or not is_old), "it must stay a node"
+    )
+
+
+def _fits(node: Peephole, size: int) -> bool:
+    """True if `size` bytes take no more room than the node and the weights that only it reads."""
+    inputs = {name: at for at, name in enumerate(node.node.input[:]) if name}
+    tensors = [node.facts.tensor(name) for name, at in inputs.items() if node.is_only_reader(at)]
+    freed = sum(nominal_size(tensor) for tensor in tensors if isinstance(tensor, TensorProto))
+    is_second_copy = node.op_type == "Transpose" and size >= LARGE
+    return size <= freed + node.original.ByteSize() + (
+        0 if is_second_copy else node.sweep.allowance
+    )
+
+
+def _computations(node: Peephole) -> dict[str, Computation]:
+    """By output."""
+    measured = 1 if node.op_type == "CastLike" else None  # from here on, only the type counts
+    operands = [
+        _operand(node, at) if node.input(at) else None
+        for at in range(len(node.node.input[:measured]))
+    ]
+    view, made = node.view(), [node.facts.known(name) for name in node.original.output[:]]
+    shapes = [shape for known in made if (shape := fixed(known.shape)) is not None]
+    require(len(shapes) == len(made), "its shape is not known")
+    products = math.prod(shapes[0]) * view.shape()[-1] if node.op_type == "MatMul" else 0
+    require(isinstance(products, int) and products <= _MOST_PRODUCTS, "it takes too long")
+    computations = {
+        name: Computation(view, operands, shapes, _plain_dtype(known.element), position)
+        for position, (name, known) in enumerate(zip(node.original.output, made, strict=True))
+    }
+    require(all(each.steps <= _MOST_STEPS for each in computations.values()), "it takes too long")
+    return computations
+
+
+def _operand(node: Peephole, index: int) -> Operand:
+    name, facts = node.input(index), node.facts
+    if name in node.state.unstored:
+        return node.state.unstored[name]
+    tensor = facts.tensor(name)
+    weight = facts.context.skeleton.weight_of(tensor) if isinstance(tensor, TensorProto) else None
+    if isinstance(weight, ComputedWeight):
+        return weight.compute
+    if weight is not None and tensor is not None:
+        return partial(_read, weight, _plain_dtype(values_of(tensor).data_type), tensor.dims[:])
+    require(
+        isinstance(tensor, TensorProto) or facts.known(name).is_constant, "it is not a constant"
+    )
+    _plain_dtype(facts.known(name).element)
+    return partial(np.asarray, node.small(index))
+
+
+def _read(weight: Weight, dtype: np.dtype[Any], shape: list[int]) -> Array:
+    data = byte_reader(weight)(0, weight.size)
+    return np.frombuffer(data, dtype.newbyteorder("<")).reshape(shape)
+
+
+def _plain_dtype(element: int) -> np.dtype[Any]:
+    require(element in FLOATS or element in INTEGERS, "numpy does not compute in its type")
+    return np.dtype(helper.tensor_dtype_to_np_dtype(element))
+
+
+def _tensor(name: str, computation: Computation, skeleton: Skeleton) -> TensorProto:
+    """A large one is computed only when it is written."""
+    shape = computation.shapes[computation.position]
+    size = math.prod(shape) * computation.dtype.itemsize
+    if size < LARGE:
+        return numpy_helper.from_array(computation(is_trial=True), name)
+    if computation.needs_trial:
+        computation(is_trial=True)
+    like = TensorProto(
+        name=name, data_type=helper.np_dtype_to_tensor_dtype(computation.dtype), dims=shape
+    )
+    skeleton.weights[make_stub(stub := TensorProto(), like)] = ComputedWeight(computation, size)
+    return stub
