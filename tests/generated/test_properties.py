@@ -24,7 +24,7 @@ from onnxlink import compose, inliner
 from onnxlink.fast import stamps
 from onnxlink.graph import binding
 
-PROPERTIES = 20  # in all of tests/, without one that runs out of new examples
+PROPERTIES = 22  # in all of tests/, without one that runs out of new examples
 LONG_RUN = int(os.environ.get("ONNXLINK_EXAMPLES", 0))
 examples = settings(
     max_examples=LONG_RUN // PROPERTIES or 120,
@@ -114,6 +114,15 @@ def check_inlining(model):
 @given(any_model)
 def test_inlining_keeps_outputs_and_twice_equals_once(model):
     check_inlining(model)
+
+
+@examples
+@given(models(graph_arguments=True))
+def test_simplifying_keeps_outputs_and_twice_equals_once(model):
+    with unchanged(model):
+        result = onnxlink.simplify(model).to_proto()
+    assert_computes(result, like(model))
+    assert onnxlink.simplify(result).to_proto() == result
 
 
 @examples

@@ -39,6 +39,7 @@ SIGNATURES = {
     "outline": "(source, *, scopes=(), verify=False)",
     "parse": "(text, *, opset=21)",
     "replace": "(source, replacements, *, verify=False)",
+    "simplify": "(source, *, verify=False)",
     "split": "(source, *, after=(), max_bytes=None, stages=None, verify=False)",
     "switch": "(condition, *, dedupe=True, opset=None, optional=(), otherwise, then, verify=False)",
     "verify": "(model, *, atol=None, custom_ops=(), dims=None, inputs=None, rtol=None, strict=False)",
@@ -69,7 +70,7 @@ ERRORS = {
     "LinkWarning": [UserWarning],
 }
 COMPARING = "--inputs --dim --rtol --atol"
-DELIVERY = f"--out -o --ir-version --external-data --no-external-data --data-file --max-data-size --dry-run --diagram --json --quiet -q --verify --no-verify {COMPARING} --strict --no-strict --custom-ops"
+DELIVERY = f"--out -o --simplify --ir-version --external-data --no-external-data --data-file --max-data-size --dry-run --diagram --json --quiet -q --verify --no-verify {COMPARING} --strict --no-strict --custom-ops"
 LINKING = (
     "--wire --share --input --cast --each --output --opset --dedupe --no-dedupe --merge-common"
 )
@@ -84,6 +85,7 @@ COMMANDS = {
     "convert": f"source --opset --ml-opset {DELIVERY}",
     "inline": f"source --only --keep --expand --opset --max-nodes {DELIVERY}",
     "outline": f"source --scope --opset {DELIVERY}",
+    "simplify": f"source --opset {DELIVERY}",
     "inspect": "model --values --scopes --json",
     "diff": f"a b {COMPARING} --custom-ops --json",
 }

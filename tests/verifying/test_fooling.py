@@ -120,7 +120,7 @@ def test_quantized_parts_that_the_runtime_fuses_are_no_mismatch():
         q = QuantizeLinear(y, s, z)  d = DequantizeLinear(q, s, z)  o = Neg(d) }""")
     linked = onnxlink.chain(a, b)
     assert_close(run(linked, x=np.float32([0.3, -0.9]), optimize=False)["o"], np.float32([0.5, -1]))
-    with pytest.warns(onnxlink.LinkWarning, match=r"not verified: 'o' is off.*optimizations"):
+    with pytest.warns(onnxlink.LinkWarning, match=r"not verified: 'o' is different.*optimizations"):
         assert not onnxlink.verify(linked)
 
 

@@ -15,14 +15,13 @@ from onnxlink.glue.functions import called_function
 from onnxlink.graph import schemas, types
 from onnxlink.graph.attributes import attribute_named
 from onnxlink.graph.imports import feedable_inputs, set_versions, versions_of
+from onnxlink.graph.schemas import FIRST_SOFTMAX_OF_ONE_AXIS
 from onnxlink.graph.walk import initializer_names
 from onnxlink.origins.artifact import Artifact
 from onnxlink.passes.host import has_custom_operator
 from onnxlink.passes.replace.placing import Fit
 from onnxlink.passes.replace.sites import Port, Site, signature
 from onnxlink.storage.skeleton import Skeleton
-
-_FIRST_SOFTMAX_OF_ONE_AXIS = 13
 
 
 class Substitute:
@@ -144,7 +143,7 @@ class Substitute:
 
 def _spans_axes(schema: OpSchema) -> bool:
     if schema.name in ("Softmax", "LogSoftmax", "Hardmax"):
-        return schema.since_version < _FIRST_SOFTMAX_OF_ONE_AXIS
+        return schema.since_version < FIRST_SOFTMAX_OF_ONE_AXIS
     return schema.name in ("Flatten", "LayerNormalization", "RMSNormalization")
 
 

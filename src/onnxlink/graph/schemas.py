@@ -10,6 +10,7 @@ from onnx.defs import OpSchema
 from onnxlink.graph import types
 from onnxlink.graph.walk import subgraphs
 
+FIRST_SOFTMAX_OF_ONE_AXIS = 13  # before it, `axis` is the first of all up to the last
 # Dropout is random too, but only in training mode.
 RANDOM_OPERATORS = frozenset(
     "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()

@@ -226,7 +226,7 @@ class Comparison:
                     problems[name] = str(found[name].problem)
                 elif self._request.tolerance.compare(got[name], wanted[name], QUANTIZED).problem:
                     # Fused kernels round otherwise, so this is neither a fault nor a match.
-                    gap = f"off by up to {found[name].largest:.3g} with the default optimizations"
+                    gap = f"different with the default optimizations ({found[name].problem})"
                     self._findings.gaps.setdefault(name, gap)
             if problems:
                 self._findings.mismatch = Mismatch(trial, problems, is_optimized=True)

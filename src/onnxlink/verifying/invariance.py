@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from onnx import NodeProto
 
+from onnxlink.graph.schemas import FIRST_SOFTMAX_OF_ONE_AXIS
 from onnxlink.infer.facts import Facts
 
 # These read only the type or the sizes of an input, from this position on.
@@ -16,7 +17,6 @@ _CONSTANT_ON_EQUAL_INPUTS = frozenset(
     "Sub Equal Less Greater LessOrEqual GreaterOrEqual Xor BitwiseXor".split()
 )
 _CONSTANT_ON_ONE_ELEMENT = frozenset("Softmax LogSoftmax Hardmax ArgMax ArgMin".split())
-_FIRST_SOFTMAX_OF_ONE_AXIS = 13
 
 
 def cannot_vary(node: NodeProto, facts: Facts, varies: Callable[[str], bool]) -> bool:
@@ -35,7 +35,7 @@ def cannot_vary(node: NodeProto, facts: Facts, varies: Callable[[str], bool]) ->
         return any(factor is not None and not factor.any() for factor in factors)
     if op_type in _CONSTANT_ON_ONE_ELEMENT and (shape := view.input(0).shape):
         is_arg = op_type.startswith("Arg")
-        if is_arg or view.version >= _FIRST_SOFTMAX_OF_ONE_AXIS:
+        if is_arg or view.version >= FIRST_SOFTMAX_OF_ONE_AXIS:
             return bool(shape[view.get("axis", 0 if is_arg else -1) % len(shape)] == 1)
         return set(shape[view.get("axis", 1) :]) == {1}
     return False

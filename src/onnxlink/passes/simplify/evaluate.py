@@ -13,6 +13,7 @@ from onnx import numpy_helper
 
 from onnxlink._stack import lazy
 from onnxlink.graph.constants import Array
+from onnxlink.graph.schemas import FIRST_SOFTMAX_OF_ONE_AXIS
 from onnxlink.infer.moves import MOVES
 from onnxlink.infer.node import Node, Undecided
 from onnxlink.rewrite.builder import require
@@ -181,10 +182,42 @@ def _gather_elements(node: Node) -> Any:
     return np.take_along_axis(values[tuple(window)], indices, axis)
 
 
+def _gather_nd(node: Node) -> Any:
+    require(not node.get("batch_dims"), "it is of another kind")
+    return node.array()[tuple(np.moveaxis(node.array(1), -1, 0))]
+
+
+def _position(function: Callable[..., Any]) -> Evaluator:
+    def evaluate(node: Node) -> Any:
+        require(not node.get("select_last_index"), "it is of another kind")
+        return function(node.array(), node.get("axis", 0), keepdims=bool(node.get("keepdims", 1)))
+
+    return evaluate
+
+
+def _gemm(node: Node) -> Any:
+    a, b = (node.array(at).T if node.get(f"trans{'AB'[at]}") else node.array(at) for at in (0, 1))
+    require(a.dtype.kind == "f", "runtimes round integers differently")
+    bias = node.get("beta", 1) * node.array(2) if node.has(2) and node.get("beta", 1) else 0
+    return node.get("alpha", 1) * (a.astype(np.float64) @ b) + bias
+
+
+def _softmax(node: Node) -> Any:
+    values = node.array().astype(np.float64)
+    require(np.isfinite(values).all(), "runtimes differ on infinities")
+    axis = node.get("axis", -1 if node.version >= FIRST_SOFTMAX_OF_ONE_AXIS else 1) % values.ndim
+    axes = axis if node.version >= FIRST_SOFTMAX_OF_ONE_AXIS else tuple(range(axis, values.ndim))
+    powers = np.exp(values - values.max(axes, keepdims=True))
+    return powers / powers.sum(axes, keepdims=True)
+
+
 EVALUATORS: dict[str, Evaluator] = {
     "Abs": _each(np.abs),
     "Add": _each(np.add),
     "And": _each(np.logical_and),
+    "ArgMax": _position(np.argmax),
+    "ArgMin": _position(np.argmin),
+    "Atan": _precise(np.arctan),
     "Cast": lambda node: node.array(),
     "CastLike": lambda node: node.array(),
     "Ceil": _each(np.ceil),
@@ -199,8 +232,11 @@ EVALUATORS: dict[str, Evaluator] = {
     "Expand": lambda node: node.array(),
     "Floor": _each(np.floor),
     "GatherElements": _gather_elements,
+    "GatherND": _gather_nd,
+    "Gemm": _gemm,
     "Greater": _each(np.greater),
     "GreaterOrEqual": _each(np.greater_equal),
+    "IsNaN": _each(np.isnan),
     "Less": _each(np.less),
     "LessOrEqual": _each(np.less_equal),
     "Log": _precise(np.log),
@@ -216,6 +252,7 @@ EVALUATORS: dict[str, Evaluator] = {
     "Pow": _precise(np.power),
     "Range": _range,
     "Reciprocal": _precise(np.reciprocal),
+    "ReduceL1": _reduction(lambda x, axes, keepdims: np.sum(np.abs(x), axes, keepdims=keepdims)),
     "ReduceL2": _reduction(
         lambda x, axes, keepdims: np.sqrt(np.sum(x * x, axes, keepdims=keepdims))
     ),
@@ -230,10 +267,12 @@ EVALUATORS: dict[str, Evaluator] = {
     "Sigmoid": _precise(lambda x: 1 / (1 + np.exp(-x))),
     "Sign": _each(np.sign),
     "Sin": _precise(np.sin),
+    "Softmax": _softmax,
     "Softplus": _precise(lambda x: np.logaddexp(x, 0)),
     "Sqrt": _precise(np.sqrt),
     "Sub": _each(np.subtract),
     "Sum": _all(np.add),
+    "Tan": _precise(np.tan),
     "Tanh": _precise(np.tanh),
     "Trilu": _triangle,
     "Where": _each(np.where),

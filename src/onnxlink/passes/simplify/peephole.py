@@ -21,7 +21,7 @@ from onnxlink.rewrite.place import Place
 if TYPE_CHECKING:
     from onnxlink.passes.simplify.simplifier import Simplifier
 
-_LONGEST_BIAS = 2**20
+_LONGEST_BIAS = 2**18
 _FIRST_OPSET_WITH_AXES_INPUT = 13
 
 
@@ -65,8 +65,10 @@ class Peephole(Rewrite):
             self.input(index) and sizes is not None and math.prod(sizes) <= _LONGEST_BIAS,
             "it is large",
         )
-        is_stored = self.facts.tensor(self.input(index)) is not None
-        value = self.facts.constant(self.input(index)) if is_stored else known.array()
+        tensor = self.facts.tensor(self.input(index))
+        value = (
+            known.array() if tensor is None or known.is_constant else self.facts.array_of(tensor)
+        )
         if value is None:
             raise Inexact("it is not a constant")
         return value

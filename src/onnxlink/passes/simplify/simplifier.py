@@ -121,7 +121,7 @@ class Simplifier(Sweep):
     def _first_that_applies(
         self, node: NodeProto, place: Place, state: GraphState
     ) -> Peephole | None:
-        if not node.output or not node.output[0] or node.domain not in place.facts.versions:
+        if not node.output or not node.output[0] or node.domain not in place.targets:
             return None
         is_known = self.is_standard(node) and place.facts.versions[""] >= OLDEST_OPSET
         peephole = Peephole(node, place, state, self)

@@ -135,8 +135,12 @@ def _computations(node: Peephole) -> dict[str, Computation]:
     view, made = node.view(), [node.facts.known(name) for name in node.original.output[:]]
     shapes = [shape for known in made if (shape := fixed(known.shape)) is not None]
     require(len(shapes) == len(made), "its shape is not known")
-    products = math.prod(shapes[0]) * view.shape()[-1] if node.op_type == "MatMul" else 0
-    require(isinstance(products, int) and products <= _MOST_PRODUCTS, "it takes too long")
+    products = (
+        math.prod(shapes[0]) * max(fixed(view.shape()[-2:]) or [0])
+        if node.op_type in ("MatMul", "Gemm")
+        else 0
+    )
+    require(products <= _MOST_PRODUCTS, "it takes too long")
     computations = {
         name: Computation(view, operands, shapes, _plain_dtype(known.element), position)
         for position, (name, known) in enumerate(zip(node.original.output, made, strict=True))

@@ -42,6 +42,26 @@ def scale_or_bias_into_layer(node: Peephole) -> None:
         _fold_into(node, layer, None, values)
 
 
+def scale_into_product(node: Peephole) -> None:
+    """A constant factor for each column goes into the MatMul before it, and into its bias."""
+    index = 0 if node.op_type == "Mul" and node.is_stored(0) else 1
+    values = node.small(index).astype(np.float64)
+    last = product = node.maker(1 - index, "MatMul", "Add", alone=True)
+    if last.op_type == "Add":
+        at = 0 if last.is_stored(0) else 1
+        product, bias = last.maker(1 - at, "MatMul", alone=True), last.small(at)
+    is_by_column = values.shape[-1:] in ((), (values.size,)) and node.keeps_shape(1 - index)
+    require(is_by_column and len(product.sizes(1)) == 2, "it varies on other axes")
+    require(last is product or last.keeps_shape(1 - at), "its bias broadcasts")
+    with np.errstate(all="ignore"):
+        factor = (1 / values if node.op_type == "Div" else values).ravel()
+    _require_foldable(product, factor)
+    node.take_over(product)
+    _scale(node, 1, factor, axis=1)
+    if last is not product:
+        node.after("Add", node.literal(bias * factor, product.known_dtype(0)))
+
+
 def scale_into_next_conv(node: Peephole) -> None:
     """A constant factor for each input channel goes into the weights after it."""
     product = node.maker(0, "Mul", "Div", alone=True)

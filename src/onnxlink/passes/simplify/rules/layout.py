@@ -130,6 +130,19 @@ def run_of_transposes(node: Peephole) -> None:
         node.become("Transpose", first.input(0), perm=order)
 
 
+def transpose_between_reshapes(node: Peephole) -> None:
+    """Leading axes need not be joined for a Transpose of the others, and parted again."""
+    transpose = node.maker(0, "Transpose", alone=True)
+    joining, order = transpose.maker(0, "Reshape"), transpose.get("perm")
+    require(order[0] == 0, "it moves the joined axis")
+    source, moved = joining.sizes(0), len(order) - 1
+    kept = len(source) - moved
+    require(kept >= 0 and source[kept:] == joining.sizes()[1:], "other axes are joined")
+    require(node.sizes() == source[:kept] + transpose.sizes()[1:], "it parts them otherwise")
+    perm = [*range(kept), *(axis - 1 + kept for axis in order[1:])]
+    node.become("Transpose", joining.input(0), perm=perm)
+
+
 def run_of_slices(node: Peephole) -> None:
     """Two Slices become one, if they cut other axes or both go forward from the front."""
     first = node.maker(0, "Slice")
