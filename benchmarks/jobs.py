@@ -75,6 +75,12 @@ def split(model):
     return lambda: onnxlink.split(model, stages=4)
 
 
+def simplify(model):
+    import onnxlink
+
+    return lambda: onnxlink.simplify(model)
+
+
 def run(job, tool, scale):
     import results
 
@@ -108,6 +114,7 @@ JOBS = {
     "merge-nodes": lambda tool, scale: merge(
         tool, workloads.long_graph(scale), workloads.long_graph(scale)
     ),
+    "simplify-nodes": lambda tool, scale: simplify(workloads.wasteful_layers(scale)),
     "split-nodes": lambda tool, scale: split(workloads.long_graph(scale)),
     "parts": lambda tool, scale: link_parts(100 * scale),
     "minilm": partial(run, "minilm"),

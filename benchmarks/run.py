@@ -24,7 +24,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).parent
-PATIENCE = 45  # seconds for one figure
+PATIENCE = 60  # seconds for one figure
 BASELINE = os.environ.get("ONNXLINK_BASELINE")
 
 # Job: its title, and the peers.
@@ -39,6 +39,7 @@ JOBS = {
     "merge-nodes": ("merge two 20,000-node graphs with prefixes", ["onnx"]),
     "convert-up": ("convert 100,000 nodes from opset 12 to 18", ["baseline", "onnx"]),
     "convert-down": ("convert 100,000 nodes from opset 18 to 12", ["baseline", "onnx"]),
+    "simplify-nodes": ("simplify 10,000 nodes", []),
     "split-nodes": ("split a 20,000-node graph into four", []),
     "parts": ("link 100 parts", []),
     "outline": ("outline 10,000 nodes in 100 layers", []),
@@ -63,6 +64,11 @@ WITH_ONNX = (
     "import onnx, onnx.compose; a, b = map(onnx.load, ['a.onnx', 'b.onnx']); "
     "onnx.save(onnx.compose.merge_models(a, b, [('y', 'y')]), 'out')"
 )
+DOWNLOAD = "import huggingface_hub as hub, sys; print(hub.hf_hub_download(*sys.argv[1:]))"
+EXPORTS = {
+    "MiniLM": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "Piper": ("rhasspy/piper-voices", "en/en_US/lessac/medium/en_US-lessac-medium.onnx"),
+}
 EXTRACT = "import {0}.utils; {0}.utils.extract_model('a.onnx', 'out', ['{1}'], ['y'])"
 
 
@@ -71,11 +77,13 @@ class Figure:
     seconds: float | None = None
     megabytes: float = 0
     failure: str = "fails"
+    nodes: int = 0
 
     def __str__(self):
         if self.seconds is None:
             return self.failure
-        return f"{self.seconds:.3g} s" + (f", {self.megabytes:,.0f} MB" if self.megabytes else "")
+        memory = f", {self.megabytes:,.0f} MB" if self.megabytes else ""
+        return f"{self.seconds:.3g} s{memory}" + (f", {self.nodes:,} nodes" if self.nodes else "")
 
 
 def measure(command, folder=HERE, *, timed_inside=False, env=None):
@@ -92,7 +100,7 @@ def measure(command, folder=HERE, *, timed_inside=False, env=None):
     if status:
         return Figure(failure=f"over {PATIENCE} s" if seconds >= PATIENCE else "fails")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    return Figure(float(output) if timed_inside else seconds, peak)
+    return Figure(float(output.split()[-1]) if timed_inside else seconds, peak)
 
 
 def row(title, scale, ours, peers):
@@ -214,12 +222,37 @@ def converting(path):
     return row(title, 1, ours, {"onnx": peer})
 
 
+def downloaded(name):
+    command = [sys.executable, "-c", DOWNLOAD, *EXPORTS[name]]
+    return subprocess.check_output(command, text=True).strip()
+
+
+def simplifying(name):
+    """From file to file, and then the results in onnxruntime, taking turns with their source."""
+    script, source = [sys.executable, HERE / "simplifying.py"], downloaded(name)
+    with tempfile.TemporaryDirectory() as folder:
+        figures = {
+            tool: measure([*script, tool, source, f"{tool}.onnx"], folder, timed_inside=True)
+            for tool in ("onnxlink", "onnxslim", "onnxsim")
+        }
+        tools = [tool for tool, figure in figures.items() if figure.seconds is not None]
+        files = [source, *(f"{tool}.onnx" for tool in tools)]
+        lines = subprocess.check_output([*script, "run", *files], cwd=folder).splitlines()
+    runs = {
+        tool: Figure(float(line.split()[1]), nodes=int(line.split()[0]))
+        for tool, line in zip(["source", *tools], lines, strict=True)
+    }
+    return row(f"simplify {name}, after start-up", 1, figures.pop("onnxlink"), figures) and row(
+        f"run {name} simplified", 1, runs.pop("onnxlink"), runs
+    )
+
+
 def main():
     special = {"turns": taking_turns, "files": on_files, "split": splitting, "extract": extracting}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--scale", type=int, action="append", help="default: 1 and 10")
     parser.add_argument("--export", type=Path, metavar="FILE", help="the model for convert-file")
-    known = [*PAIRS, "convert-file", *JOBS, *special]
+    known = [*PAIRS, "convert-file", "simplify", *JOBS, *special]
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(known))
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(known):
@@ -239,6 +272,8 @@ def main():
     for job in arguments.jobs or known:
         if job in PAIRS:
             ran.append(in_turns(job, *PAIRS[job]))
+        elif job == "simplify":
+            ran += map(simplifying, EXPORTS)
         elif job != "convert-file":
             for scale in [1] if job in ONLY_AT_SCALE_1 else arguments.scale or (1, 10):
                 ran.append(special[job](scale) if job in special else in_memory(job, scale))

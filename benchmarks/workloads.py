@@ -118,6 +118,12 @@ def changing_operators(scale, opset):
     return model_of(nodes, "x", "y", opset=opset, initializer=axes)
 
 
+def wasteful_layers(scale):
+    """10,000 nodes. Half of them do nothing, or undo another."""
+    layer = ["Identity", "Transpose", "Transpose", "Neg", "Neg", *arithmetic(5)]
+    return model_of(in_a_row(layer * 1000 * scale, "x", "y"), "x", "y")
+
+
 def residual_network(seed=0):
     """The 53 convolutions of ResNet-50, with random weights."""
     random, nodes, weights = np.random.default_rng(seed), [], []
