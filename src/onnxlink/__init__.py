@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from onnxlink.api.glue import op, parse
     from onnxlink.api.handles import Part, Value
     from onnxlink.api.inline import inline
+    from onnxlink.api.lower import lower
     from onnxlink.api.model import Model, load
     from onnxlink.api.outline import outline
     from onnxlink.api.pipeline import Pipeline
@@ -52,6 +53,7 @@ __all__ = [
     "inliner",
     "load",
     "loop",
+    "lower",
     "op",
     "outline",
     "parse",

@@ -48,5 +48,6 @@ class EqualNodes:
         if callee_id(node) in self._functions:
             return self._functions[callee_id(node)]
         may_train = node.op_type == "Dropout" and any(node.input[2:])
-        schema = schemas.schema_at(node.domain, node.op_type, self._versions.get(node.domain, 0))
+        version = self._versions.get(node.domain, 0)
+        schema = schemas.definition_at(node.domain, node.op_type, version)
         return schema is not None and not may_train and node.op_type not in schemas.RANDOM_OPERATORS

@@ -10,6 +10,7 @@ from onnx import NodeProto
 from onnxlink._stack import lazy
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.index import Index
+from onnxlink.graph.runtime_operators import MICROSOFT
 from onnxlink.graph.walk import initializer_names
 from onnxlink.infer.facts import Facts
 from onnxlink.storage.skeleton import Skeleton
@@ -19,7 +20,6 @@ _WEIGHT_FORMS = frozenset(
     "Constant ConstantOfShape Identity Cast CastLike QuantizeLinear DequantizeLinear Transpose "
     "Reshape Flatten Squeeze Unsqueeze Concat Slice Split".split()
 )
-_RUNTIME_DOMAIN = "com.microsoft"  # it has its own QuantizeLinear and DequantizeLinear
 
 
 @dataclass(frozen=True)
@@ -91,4 +91,4 @@ class Regions:
         if node.op_type not in _WEIGHT_FORMS:
             return False
         id_ = callee_id(node)
-        return id_[0] in ("", _RUNTIME_DOMAIN) and id_ not in self.facts.context.calls.functions
+        return id_[0] in ("", MICROSOFT) and id_ not in self.facts.context.calls.functions

@@ -12,8 +12,9 @@ from onnxlink.api.convert import transformed
 from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of
 from onnxlink.graph import schemas
-from onnxlink.graph.calls import FunctionId, callee_id, function_id, spellings
+from onnxlink.graph.calls import FunctionId, callee_id, display_name, function_id, spellings
 from onnxlink.graph.imports import canonical
+from onnxlink.graph.runtime_operators import MICROSOFT, SIGNATURES
 from onnxlink.graph.walk import describe_node, model_nodes
 from onnxlink.opsets.versions import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
@@ -22,6 +23,8 @@ from onnxlink.passes.inline import Inlining
 from onnxlink.passes.inline import inline as inline_pass
 from onnxlink.passes.inline.limit import DEFAULT_MAX_NODES
 from onnxlink.passes.ir_version import drop_unused_imports
+
+_RUNTIME_NAMES = [display_name((*operator, "")) for operator in SIGNATURES]
 
 
 def inline(
@@ -37,8 +40,9 @@ def inline(
     """Replace calls of local functions by their bodies.
 
     `only` and `keep` are globs on `Name` or `domain.Name`; by default every function is inlined.
-    `expand` has globs on standard operators to replace by their schema bodies. A function at
-    another opset is converted, and with `opset` the whole model is.
+    `expand` has globs on operators to replace by their bodies: standard ones, and those that start
+    with `com.microsoft.`. A function at another opset is converted, and with `opset` the whole
+    model is.
     """
     artifact = artifact_of(source)
     with about(label_of(artifact)):
@@ -68,9 +72,21 @@ def _expansion(globs: list[str], source: Artifact, max_nodes: int) -> Expansion 
     with_bodies = schemas.operators_with_bodies()
     for domain, op_type in sorted(used):
         if op_type in globs and op_type not in with_bodies and schemas.history(domain, op_type):
-            raise LinkError(f"{op_type} has no schema body to expand.")
-    chosen = set(select(globs, with_bodies, "operator with a schema body"))
-    return Expansion(lambda domain, op_type: op_type in chosen, max_nodes)
+            raise LinkError(f"{op_type} has no schema body to expand. Use `lower --forbid`.")
+    runtimes = list(filter(_names_a_runtime_operator, globs))
+    chosen = set(select(runtimes, _RUNTIME_NAMES, "operator of onnxruntime's with a body"))
+    others = [glob for glob in globs if glob not in runtimes]
+    chosen.update(select(others, with_bodies, "operator with a schema body"))
+
+    def is_chosen(domain: str, op_type: str) -> bool:
+        return (f"{domain}.{op_type}" if domain == MICROSOFT else op_type) in chosen
+
+    return Expansion(is_chosen, max_nodes, takes_runtime_bodies=bool(runtimes))
+
+
+def _names_a_runtime_operator(glob: str) -> bool:
+    """`*` alone stands for the standard operators."""
+    return glob.startswith(f"{MICROSOFT}.") or glob == "SimplifiedLayerNormalization"
 
 
 def _require_expanded(globs: list[str], source: Artifact, result: Artifact, report: Report) -> None:

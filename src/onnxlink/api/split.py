@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from onnxlink._errors import LinkError, about, is_whole_number
+from onnxlink.analysis.operator_list import OperatorList
 from onnxlink.api.extract import name_list, piece_artifact
 from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of
@@ -22,22 +23,30 @@ def split(
     after: str | Iterable[str] = (),
     stages: int | None = None,
     max_bytes: int | None = None,
+    allow: str | Iterable[str] | None = None,
+    forbid: str | Iterable[str] = (),
     verify: bool = False,
 ) -> list[Model]:
     """Divide a model into stages that pass values by name.
 
     Give one of: `after`, the scopes or values that end a stage; `stages`, a number of stages of
-    about equal weight; `max_bytes`, the most weight bytes that a stage may have.
+    about equal weight; `max_bytes`, the most weight bytes that a stage may have; `allow` or
+    `forbid`, the operators that a device has or lacks.
     """
-    cuts = Cuts(name_list(after, "after"), stages, max_bytes)
-    return stages_of(artifact_of(source), cuts, verify=verify)
+    artifact = artifact_of(source)
+    operators = OperatorList.if_given(allow, forbid, artifact.skeleton.proto)
+    cuts = Cuts(name_list(after, "after"), stages, max_bytes, operators)
+    return stages_of(artifact, cuts, verify=verify)
 
 
 def stages_of(
     source: Artifact, cuts: Cuts, *, opset: Opset | None = None, verify: bool = False
 ) -> list[Model]:
-    if [bool(cuts.after), cuts.stages is not None, cuts.max_bytes is not None].count(True) != 1:
-        raise LinkError("Say where to split with exactly one of after, stages and max_bytes.")
+    if [cuts.after or None, cuts.stages, cuts.max_bytes, cuts.operators].count(None) != 3:
+        raise LinkError(
+            "Say where to split with exactly one of after, stages and max_bytes, or with a list "
+            "of operators (allow, forbid)."
+        )
     _require_positive(cuts.stages, "stages")
     _require_positive(cuts.max_bytes, "max_bytes")
     with about(label_of(source)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from onnx import ModelProto, NodeProto, SparseTensorProto, TensorProto
+from onnx import FunctionProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
 from onnxlink._errors import InvalidModelError, warn
 from onnxlink.check.diagnosis import (
@@ -17,8 +17,11 @@ from onnxlink.check.diagnosis import (
     places,
     structure_error,
 )
+from onnxlink.graph.imports import set_versions, versions_of
+from onnxlink.graph.runtime_operators import MICROSOFT
+from onnxlink.graph.schemas import is_runtime_only
 from onnxlink.graph.types import forget_declared_unknowns
-from onnxlink.graph.walk import all_graphs, describe_node, model_nodes
+from onnxlink.graph.walk import all_graphs, all_nodes, describe_node, model_nodes, owners
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import fixed
 from onnxlink.infer.rules import SHAPE_READERS
@@ -55,6 +58,8 @@ def check_against(
     first_of_each_kind = {fault.kind: fault for fault in reversed(new + faults)}
     told = {kind for source in sources for kind in source.told_faults}
     result.told_faults = frozenset(first_of_each_kind)
+    if any(_runtime_nodes(result.proto)):  # such a model is not made for the checker
+        return
     for fault in reversed([each for each in first_of_each_kind.values() if each.kind not in told]):
         origin = "" if fault in new else ", as it does a source"
         warn(f"onnx's checker rejects the result{origin}: {fault.message}")
@@ -132,9 +137,13 @@ def _former_names(place: Spot) -> Iterator[str]:
 
 
 def _checkable(skeleton: Skeleton) -> Skeleton:
-    """A copy without what only looks like a fault: `-1` as a size, and certain stubs."""
+    """A copy without what only looks like a fault, such as `-1` as a size, and certain stubs."""
     copy = skeleton.copy()
     forget_declared_unknowns(copy.proto)
+    for node, importer in _runtime_nodes(copy.proto):
+        node.domain = MICROSOFT  # there the checker lets it be
+        for each in (importer, copy.proto):
+            set_versions(each, {MICROSOFT: 1} | versions_of(each))
     for stub, weight in copy.stubs():
         if stub.data_type == TensorProto.STRING:  # may not be external
             weight.restore(stub)
@@ -144,6 +153,16 @@ def _checkable(skeleton: Skeleton) -> Skeleton:
                 half.ClearField(field)
             half.dims[:1] = [0]
     return copy
+
+
+def _runtime_nodes(model: ModelProto) -> Iterator[tuple[NodeProto, ModelProto | FunctionProto]]:
+    """Those in the default domain that only onnxruntime defines, each with what imports it."""
+    for owner in owners(model):
+        importer = owner if isinstance(owner, FunctionProto) else model
+        version = versions_of(importer).get("", 0)
+        for node in all_nodes(owner):
+            if not node.domain and is_runtime_only("", node.op_type, version):
+                yield node, importer
 
 
 def _sparse_stubs(model: ModelProto) -> list[SparseTensorProto]:

@@ -19,6 +19,7 @@ from onnxlink.cli.commands import (
     inline,
     inspect,
     link,
+    lower,
     outline,
     replace,
     simplify,
@@ -73,6 +74,7 @@ _COMMANDS: dict[str, dict[Callable[..., None], str]] = {
         convert.convert: "net.onnx --opset 13 -o old.onnx",
         inline.inline: "net.onnx -o flat.onnx",
         simplify.simplify: "net.onnx -o lean.onnx",
+        lower.lower: "llm.onnx --forbid Einsum -o plain.onnx",
         outline.outline: "vit.onnx --scope ViTLayer -o folded.onnx",
     },
     "Look and compare": {

@@ -46,6 +46,9 @@ VERIFYING = {"rich_help_panel": "Verifying"}
 In = Annotated[Path, Argument(metavar="IN", help="The model to read.")]
 Json = Annotated[bool, toggle("--json", "Print as JSON.")]
 Opset = Annotated[int | None, flag("N", "The opset of the result.")]
+_LIST = "names with commas, or a file of them"
+Allow = Annotated[Texts, flag("LIST", f"The operators that the device has: {_LIST}.")]
+Forbid = Annotated[Texts, flag("LIST", f"The operators that it lacks: {_LIST}.")]
 Dedupe = Annotated[
     bool | None, toggle("--dedupe/--no-dedupe", "Store equal weights once (the default).")
 ]

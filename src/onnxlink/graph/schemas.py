@@ -8,6 +8,7 @@ from onnx import NodeProto, TypeProto, defs
 from onnx.defs import OpSchema
 
 from onnxlink.graph import types
+from onnxlink.graph.runtime_operators import SIGNATURES, runtime_schema
 from onnxlink.graph.walk import subgraphs
 
 FIRST_SOFTMAX_OF_ONE_AXIS = 13  # before it, `axis` is the first of all up to the last
@@ -30,6 +31,15 @@ def history(domain: str, op_type: str) -> tuple[OpSchema, ...]:
 @lru_cache(maxsize=4096)
 def schema_at(domain: str, op_type: str, version: int) -> OpSchema | None:
     return next((s for s in reversed(history(domain, op_type)) if s.since_version <= version), None)
+
+
+def definition_at(domain: str, op_type: str, version: int) -> OpSchema | None:
+    """onnx's schema, or else the signature of an operator of onnxruntime's."""
+    return schema_at(domain, op_type, version) or runtime_schema(domain, op_type)
+
+
+def is_runtime_only(domain: str, op_type: str, version: int) -> bool:
+    return (domain, op_type) in SIGNATURES and schema_at(domain, op_type, version) is None
 
 
 def newest_version(domain: str) -> int | None:

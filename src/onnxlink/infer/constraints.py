@@ -46,7 +46,7 @@ class TypeConstraints:
         self._answers: dict[str, int] = {}  # by the first value of each group
         for node in graph.node:
             domain = canonical(node.domain)
-            schema = schemas.schema_at(domain, node.op_type, versions.get(domain, 0))
+            schema = schemas.definition_at(domain, node.op_type, versions.get(domain, 0))
             by_variable = defaultdict(list)
             for name, parameter in parameters_of(node, schema) if schema else ():
                 if parameter.is_homogeneous:

@@ -278,6 +278,8 @@ class Facts(Surroundings):
             self.equalities.update(outcome.equalities)
         outputs = outcome.outputs
         for position, name in enumerate(node.output[:]):
+            if not name:  # an omitted input has that name too
+                continue
             known = outputs[position] if position < len(outputs) else _NOTHING
             if known.shape is None or not known.element:
                 is_opaque = not known.has_type or any(
@@ -308,7 +310,7 @@ class Facts(Surroundings):
             if is_constant(node):
                 tensor = constant_value(node, self.resolved)
                 outcome = Outcome(() if tensor is None else [self._of_tensor(tensor)])
-            elif (schema := schemas.schema_at(domain, op_type, version)) is None:
+            elif (schema := schemas.definition_at(domain, op_type, version)) is None:
                 outcome = Outcome(())
             else:
                 outcome = operators.infer(Node(node, version, inputs), schema)

@@ -11,6 +11,7 @@ from onnx.defs import OpSchema
 
 from onnxlink.graph import schemas
 from onnxlink.graph.edit import copy_of
+from onnxlink.graph.runtime_operators import USUAL_OUTPUT_TYPES, runtime_schema
 from onnxlink.infer import values
 from onnxlink.infer.constraints import only_element_type
 from onnxlink.infer.known import Known, Shape, is_followed
@@ -120,6 +121,8 @@ def _types(node: Node, schema: OpSchema) -> list[Known]:
     found = (found + found[-1:] * node.output_count)[: node.output_count]
     if len(found) == node.output_count and all(known.has_type for known in found):
         return found
+    if schema is runtime_schema(schema.domain, schema.name):
+        return _with_usual_types(node, schema, found)
     inferred = _by_onnx(node, schema, node.inputs)
     if not any(known.has_type for known in inferred):  # the sizes may be at fault
         inferred = _by_onnx(
@@ -129,10 +132,18 @@ def _types(node: Node, schema: OpSchema) -> list[Known]:
     return [own if own.has_type else Known(k.element, container=k.container) for own, k in pairs]
 
 
+def _with_usual_types(node: Node, schema: OpSchema, found: list[Known]) -> list[Known]:
+    """For the outputs of an operator of onnxruntime's whose type no given input sets."""
+    usual = Known(USUAL_OUTPUT_TYPES.get(node.op_type, node.input(0).element))
+    rows = _type_sources(schema.domain, schema.name, schema.since_version)
+    is_set = [element or any(map(node.has, sources)) for element, sources in rows]
+    return [known if is_set[min(at, len(rows) - 1)] else usual for at, known in enumerate(found)]
+
+
 @cache
 def _type_sources(domain: str, op_type: str, version: int) -> list[tuple[int, list[int]]]:
     """For each output, its only possible element type, and the inputs that share its type."""
-    schema = schemas.schema_at(domain, op_type, version)
+    schema = schemas.definition_at(domain, op_type, version)
     assert schema is not None
     return [
         (

@@ -26,6 +26,7 @@ from onnxlink.graph.walk import root_graphs
 from onnxlink.infer.context import Context
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.surroundings import Surroundings
+from onnxlink.opsets.bodies.common import Body
 from onnxlink.opsets.body_templates import Expander
 from onnxlink.opsets.conformance import conformance_to
 from onnxlink.opsets.route import Route, route
@@ -121,6 +122,15 @@ class Converter(Sweep):
             self.has_new_nodes |= [each.op_type for each in nodes] != [op_type]
         return nodes
 
+    def written_out(self, node: NodeProto, body: Body, place: Place) -> list[NodeProto]:
+        """The standard operators that a body of ours gives for `node`, at the targets."""
+        rewrite = Rewrite(node, place)
+        rewrite.domain, rewrite.version = "", body.opset
+        rewrite.target = place.targets.setdefault("", ANY_DEFAULT_OPSET)
+        apply(body.write, rewrite, node, place)
+        self.expander.has_added_constants = True
+        return self._convert_replacement(rewrite)
+
     def _follow(
         self, way: Route, node: NodeProto, inner: NodeProto | None, place: Place
     ) -> list[NodeProto] | None:
@@ -152,7 +162,7 @@ class Converter(Sweep):
         nodes, place = rewrite.nodes(), rewrite.place
         place.targets.setdefault("", ANY_DEFAULT_OPSET)
         # A rule of another domain writes its standard operators for ANY_DEFAULT_OPSET.
-        written_for = {"": ANY_DEFAULT_OPSET, rewrite.original.domain: rewrite.version}
+        written_for = {"": ANY_DEFAULT_OPSET, rewrite.domain: rewrite.version}
         versions = place.facts.versions | written_for
         graph, stands_for = GraphProto(node=nodes), rewrite.original.output[:]
         facts = Facts(graph, versions, self.context, place.facts, stands_for=stands_for)

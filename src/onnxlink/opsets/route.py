@@ -18,8 +18,6 @@ from onnxlink.rewrite.builder import Rewrite, Rule, refusing, require
 from onnxlink.rewrite.refusal import opset_name
 
 NO_SUCH_OPERATOR = "has no such operator"
-# onnxruntime defines these in the default domain, the same at every opset.
-_RUNTIME_OPERATORS = ("LayerNormalization", "SimplifiedLayerNormalization")
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ def route(domain: str, op_type: str, source: int, target: int) -> Route:
         return _refusal(target, f"the installed onnx ends at {opset_name(domain, newest)}")
     start, end = (schemas.schema_at(domain, op_type, version) for version in (source, target))
     if start is None:
-        if not domain and op_type in _RUNTIME_OPERATORS:
+        if schemas.is_runtime_only(domain, op_type, source):
             return Route()
         if not domain and op_type in SUCCESSORS:
             first_without, successor = SUCCESSORS[op_type]

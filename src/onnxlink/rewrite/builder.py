@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from onnxlink._errors import Inexact, InvalidModelError, LinkError
 from onnxlink.graph.attributes import attribute_of, value_of
@@ -14,6 +14,7 @@ from onnxlink.graph.constants import Array
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.metadata import pass_on_annotations
 from onnxlink.graph.names import Names
+from onnxlink.graph.walk import reads
 from onnxlink.infer.known import Shape
 from onnxlink.infer.node import MALFORMED
 from onnxlink.rewrite.place import Place
@@ -41,6 +42,7 @@ class Rewrite:
         self.place, self.facts = place, place.facts
         self.source = self.version = place.facts.versions[node.domain]
         self.target = place.targets[node.domain]
+        self.domain = node.domain  # the one whose opsets `version` and `target` are
         self.is_restructured = False
         self.is_removed = False
         self._before: list[NodeProto] = []
@@ -145,6 +147,13 @@ class Rewrite:
         array = np.asarray(value, dtype) if dtype is np.int64 else _rounded(value, dtype)
         return self.place.shared_constant(array, lambda: self.fresh("constant"))
 
+    def computed(self, element: int, shape: Sequence[int], compute: Callable[[], Array]) -> str:
+        """The name of a new weight. `compute` gives its bytes, when they are written."""
+        like = TensorProto(name=self.fresh("weight"), data_type=element, dims=shape)
+        self.place.store(self.facts.context.skeleton.computed(like, compute))
+        self.place.released.add(like.name)
+        return like.name
+
     def literal_like(self, value: float, index: int) -> str:
         """A scalar of the same type as an input."""
         if self.dtype(index) is not None or self.target < 15:
@@ -156,6 +165,12 @@ class Rewrite:
         """Add a node ahead of this one. Returns its output."""
         self._before.append(self._new_node(op_type, inputs, attributes))
         return self._before[-1].output[0]
+
+    def before_all(self, count: int, op_type: str, *inputs: str, **attributes: Any) -> list[str]:
+        """As `before`, for a node with `count` outputs."""
+        self.before(op_type, *inputs, **attributes)
+        self._before[-1].output.extend(self.fresh(op_type) for _ in range(count - 1))
+        return self._before[-1].output[:]
 
     def after(self, op_type: str, *more_inputs: str, output: int = 0, **attributes: Any) -> None:
         """Pass an output through a further node, which gets it as its first input."""
@@ -188,7 +203,7 @@ class Rewrite:
     def replace_by(self, *results: str) -> None:
         """Remove this node, and let `results` be its outputs. What they do not need is left out."""
         self.place.released.update(filter(None, self.node.input))
-        made = {node.output[0] for node in self._before}
+        made = {name for node in self._before for name in node.output[:]}
         renamed: dict[str, str] = {}
         for output, result in zip(self.node.output, results, strict=False):
             if output:
@@ -218,8 +233,8 @@ class Rewrite:
     def _drop_unneeded(self, *results: str) -> None:
         needed, kept = {*results}, []
         for node in reversed(self._before):
-            if node.output[0] in needed:
-                needed.update(node.input)
+            if not needed.isdisjoint(node.output[:]):
+                needed.update(reads(node))
                 kept.append(node)
         self._before = kept[::-1]
 
@@ -234,7 +249,8 @@ class Rewrite:
         self.is_restructured = True
         domain, _, op_type = op_type.rpartition(".")
         name = self.fresh(op_type)
-        node = NodeProto(op_type=op_type, input=inputs, output=[name], name=name)
+        given = max((at + 1 for at, each in enumerate(inputs) if each), default=0)
+        node = NodeProto(op_type=op_type, input=inputs[:given], output=[name], name=name)
         if domain:
             node.domain = domain
         for key, value in attributes.items():

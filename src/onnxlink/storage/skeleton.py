@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -22,6 +22,7 @@ from onnxlink.storage.files import SourceFile
 from onnxlink.storage.weights import (
     LARGE,
     STUB_PREFIX,
+    ComputedWeight,
     MemoryWeight,
     Weight,
     external_entries,
@@ -80,6 +81,16 @@ class Skeleton:
     def weight_of(self, tensor: TensorProto) -> Weight | None:
         key = stub_key(tensor)
         return None if key is None else self.weights[key]
+
+    def computed(self, like: TensorProto, compute: Callable[[], NDArray[Any]]) -> TensorProto:
+        """`like`, with the bytes that `compute` gives. A large one is a stub until written."""
+        weight, tensor = ComputedWeight(compute, nominal_size(like)), TensorProto()
+        key = make_stub(tensor, like)
+        if weight.size < LARGE:
+            weight.restore(tensor)
+        else:
+            self.weights[key] = weight
+        return tensor
 
     def stubs(self, within: object = None) -> list[tuple[TensorProto, Weight]]:
         if not self.weights:

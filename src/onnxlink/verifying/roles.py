@@ -32,6 +32,7 @@ _LOOKUPS = {
     "GatherBlockQuantized": [(1, 0)],
     "ScatterElements": [(1, 0)],
     "EmbedLayerNormalization": [(0, 2), (1, 4), (8, 3)],
+    "QEmbedLayerNormalization": [(0, 2), (1, 4)],
     "RotaryEmbedding": [(3, 1), (1, 2)],
 }
 _SIZING = dict.fromkeys("Resize Upsample Expand Tile Reshape TopK".split(), slice(1, None))

@@ -1,4 +1,4 @@
-"""Making onnxruntime round every float16 value, as a device does.
+"""Making onnxruntime round where the operators say so, and nowhere else.
 
 On the CPU it computes a run of float16 nodes in float, so an overflow inside the run does not show.
 """
@@ -9,7 +9,7 @@ from onnx import NodeProto, TensorProto
 
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.constants import is_constant
-from onnxlink.graph.walk import subgraphs
+from onnxlink.graph.walk import model_nodes, subgraphs
 from onnxlink.infer.context import Context
 from onnxlink.rewrite.builder import Rewrite
 from onnxlink.rewrite.place import Place
@@ -43,3 +43,15 @@ class _Rounder(Sweep):
         for position in halves * 2:
             rewrite.after("Identity", output=position)
         return rewrite.nodes()
+
+
+def keep_activations_whole(skeleton: Skeleton) -> bool:
+    """Give MatMulNBits its exact meaning. Says if the model changed.
+
+    With a higher accuracy_level its kernel rounds activations, which would hide a small fault.
+    """
+    nodes = (node for node in model_nodes(skeleton.proto) if node.op_type == "MatMulNBits")
+    levels = [a for node in nodes for a in node.attribute if a.name == "accuracy_level" and a.i > 1]
+    for level in levels:
+        level.i = 0
+    return bool(levels)

@@ -27,7 +27,7 @@ from onnxlink.storage.skeleton import Skeleton
 from onnxlink.verifying import arrays
 from onnxlink.verifying.forcing import Forcing
 from onnxlink.verifying.noise import fix_noise
-from onnxlink.verifying.rounding import round_halves
+from onnxlink.verifying.rounding import keep_activations_whole, round_halves
 
 _SMALL_ENOUGH_TO_SERIALIZE = 2**30
 _WORTH_THREADS = 2**20  # bytes of weights
@@ -68,7 +68,11 @@ class _Session:
 class Runtime:
     """Keeps a session for each model, since a loop runs its step many times."""
 
-    def __init__(self, libraries: Sequence[Path], progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, libraries: Sequence[Path], progress: Callable[[str], None], *, is_exact: bool = False
+    ) -> None:
+        """With `is_exact`, unoptimized runs ignore a node's leave to round its activations."""
+        self._is_exact = is_exact
         try:
             import onnxruntime
         except ImportError:
@@ -173,7 +177,10 @@ class Runtime:
         forced = self.forcing.applied_to(model)
         skeleton = forced or model.skeleton.copy()
         try:
-            changes = [fix_noise(skeleton), not optimized and round_halves(skeleton)]
+            changes = [fix_noise(skeleton)]
+            if not optimized:
+                changes.append(round_halves(skeleton))
+                changes.append(self._is_exact and keep_activations_whole(skeleton))
         except LinkError:
             return self.forcing.applied_to(model)
         return skeleton if forced or any(changes) else None

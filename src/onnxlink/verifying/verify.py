@@ -62,7 +62,7 @@ def verify_against_sources(
             "To compare two models, use diff."
         )
     request = request.fitted_to(model.origin.drawn_for(model))
-    with closing(Runtime(request.libraries, request.progress)) as runtime:
+    with closing(Runtime(request.libraries, request.progress, is_exact=True)) as runtime:
         if written is not None:
             runtime.files[model] = written
         findings, tapped = _compare(model, "the result", runtime, request)

@@ -11,7 +11,7 @@ from onnxlink.cli import options, terminal
 from onnxlink.cli.options import Texts, flag, size_flag
 from onnxlink.cli.running import as_asked
 from onnxlink.cli.settings import Delivery, with_delivery
-from onnxlink.cli.sources import model_of
+from onnxlink.cli.sources import model_of, operator_list
 
 
 @with_delivery
@@ -26,11 +26,14 @@ def split(
     max_size: Annotated[
         int | None, size_flag("The most weights that a stage may have, such as 200MB or 1.5GiB.")
     ] = None,
+    allow: options.Allow = None,
+    forbid: options.Forbid = None,
     opset: options.Opset = None,
 ) -> None:
     """Divide a model into stages, and write them and link.toml into the folder OUT."""
-    if [after or None, stages, max_size].count(None) != 2:
-        raise typer.BadParameter("give exactly one.", param_hint="--after, --stages, --max-size")
+    if [after or None, stages, max_size, allow or forbid or None].count(None) != 3:
+        ways = "--after, --stages, --max-size, --allow/--forbid"
+        raise typer.BadParameter("give exactly one.", param_hint=ways)
     if more and len(after or ()) != 1:
         raise typer.BadParameter(
             f"{more[0]!r} follows no flag. Give one --after for all the cuts, or one for each."
@@ -44,7 +47,8 @@ def split(
         from onnxlink.passes.split import Cuts
 
         artifact = artifact_of(model_of(source))
-        cuts = Cuts([*(after or ()), *(more or ())], stages, max_size)
+        operators = operator_list(allow, forbid, artifact.skeleton.proto)
+        cuts = Cuts([*(after or ()), *(more or ())], stages, max_size, operators)
         models = stages_of(artifact, cuts, opset=opset)
         models = [as_asked(model, delivery) for model in models]
         deliver_stages(artifact, models, delivery)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from onnxlink.graph.runtime_operators import MICROSOFT
 from onnxlink.infer.node import Rule
-from onnxlink.infer.rules import arithmetic, classical, indexing, layout, windows
+from onnxlink.infer.rules import arithmetic, classical, indexing, layout, runtime, windows
 
 _DEFAULT_DOMAIN: list[tuple[str, Rule]] = [
     (
@@ -33,7 +34,7 @@ _DEFAULT_DOMAIN: list[tuple[str, Rule]] = [
     ("DynamicQuantizeLinear", lambda node: [node.shape(), ()]),
     ("Einsum", arithmetic.einsum),
     ("Gemm", arithmetic.gemm),
-    ("LayerNormalization", arithmetic.layer_normalization),
+    ("LayerNormalization SimplifiedLayerNormalization", arithmetic.layer_normalization),
     ("MatMul MatMulInteger QLinearMatMul", arithmetic.matmul),
     ("NegativeLogLikelihoodLoss", lambda n: [n.shape(1) if n.get("reduction") == "none" else ()]),
     ("Concat", layout.concat),
@@ -75,9 +76,36 @@ _ML_DOMAIN: list[tuple[str, Rule]] = [
     ("LinearRegressor SVMRegressor TreeEnsemble TreeEnsembleRegressor", classical.regressor),
 ]
 
+_MICROSOFT: list[tuple[str, Rule]] = [
+    (
+        "BiasGelu DequantizeLinear FastGelu Gelu QLinearLeakyRelu QLinearSigmoid QLinearSoftmax "
+        "QuantizeLinear QuickGelu RotaryEmbedding",
+        arithmetic.same_shape,
+    ),
+    ("Attention QAttention", runtime.attention),
+    ("GroupQueryAttention", runtime.group_query_attention),
+    ("MultiHeadAttention", runtime.multi_head_attention),
+    ("EmbedLayerNormalization QEmbedLayerNormalization", runtime.embedding),
+    ("SkipLayerNormalization SkipSimplifiedLayerNormalization", runtime.skip_normalization),
+    ("FusedConv", windows.conv),
+    ("FusedGemm", arithmetic.gemm),
+    ("FusedMatMul", runtime.fused_matmul),
+    ("GatherBlockQuantized", runtime.gather_blocks),
+    ("MatMulNBits", runtime.matmul_n_bits),
+    ("DynamicQuantizeLSTM", runtime.lstm),
+    ("DynamicQuantizeMatMul MatMulIntegerToFloat", arithmetic.matmul),
+    ("QGemm", runtime.on_inputs(arithmetic.gemm, 0, 3)),
+    ("QLinearAdd QLinearMul", runtime.on_inputs(arithmetic.broadcast, 0, 3)),
+    ("QLinearAveragePool", runtime.channels_anywhere(windows.pool)),
+    ("QLinearConcat", runtime.quantized_concat),
+    ("QLinearConv", runtime.channels_anywhere(windows.conv)),
+    ("QLinearGlobalAveragePool", runtime.channels_anywhere(runtime.global_pool)),
+    ("QLinearWhere", runtime.on_inputs(arithmetic.broadcast, 0, 1, 4)),
+]
+
 RULES: dict[tuple[str, str], Rule] = {
     (domain, op_type): rule
-    for domain, rows in (("", _DEFAULT_DOMAIN), ("ai.onnx.ml", _ML_DOMAIN))
+    for domain, rows in (("", _DEFAULT_DOMAIN), ("ai.onnx.ml", _ML_DOMAIN), (MICROSOFT, _MICROSOFT))
     for op_types, rule in rows
     for op_type in op_types.split()
 }

@@ -10,11 +10,10 @@ from onnx import helper
 
 from onnxlink.opsets.bodies.activations import largest_float
 from onnxlink.opsets.bodies.common import DType, as_vector, cast, fixed_size, positions, size_of
-from onnxlink.opsets.bodies.heads import last_size, reshaped
+from onnxlink.opsets.bodies.heads import by_head, joined_heads, last_size
 from onnxlink.rewrite.builder import Rewrite, require
 
 QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS = range(7)
-_SWAP_HEADS_AND_SEQUENCE = [0, 2, 1, 3]
 
 
 def attention(node: Rewrite) -> None:
@@ -37,8 +36,7 @@ def attention(node: Rewrite) -> None:
     value_type = dtype if node.dtype(VALUE) is None else node.known_dtype(VALUE)
     y = op("MatMul", weights, cast(node, values, value_type, dtype))
     if _is_packed(node, QUERY):
-        y = op("Transpose", y, perm=_SWAP_HEADS_AND_SEQUENCE)
-        y = reshaped(node, y, [0, 0], VALUE, node.get("q_num_heads"), node.get("kv_num_heads"))
+        y = joined_heads(node, y, VALUE, node.get("q_num_heads"), node.get("kv_num_heads"))
     shown = (product, capped, scores, weights)[node.get("qk_matmul_output_mode", 0)]
     node.replace_by(y, key, value, shown)
 
@@ -61,8 +59,7 @@ def _by_head(node: Rewrite, index: int) -> str:
     """An input with the axes batch, head, sequence and feature."""
     if not _is_packed(node, index) or (heads := _head_count(node, index)) is None:
         return node.input(index)
-    parted = reshaped(node, node.input(index), [0, 0, heads], index, parts=heads)
-    return node.before("Transpose", parted, perm=_SWAP_HEADS_AND_SEQUENCE)
+    return by_head(node, node.input(index), index, heads)
 
 
 def _for_each_query_head(node: Rewrite, query: str, key: str, value: str) -> tuple[str, str]:

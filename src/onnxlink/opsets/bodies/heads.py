@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from onnxlink.opsets.bodies.common import TO_THE_END, fixed_size
+import math
+
+from onnxlink.opsets.bodies.common import INT64, TO_THE_END, DType, cast, fixed_size
 from onnxlink.rewrite.builder import Rewrite, require
+
+SWAP_HEADS_AND_SEQUENCE = [0, 2, 1, 3]
 
 
 def last_size(node: Rewrite, index: int, parts: int) -> str:
@@ -28,6 +32,29 @@ def _shape_ending_in(node: Rewrite, leading: list[int], index: int, times: int, 
     return node.before("Concat", node.literal(leading), size, axis=0) if leading else size
 
 
+def by_head(node: Rewrite, x: str, index: int, heads: int) -> str:
+    """`x`, as wide as an input, with the axes batch, head, sequence and feature."""
+    parted = reshaped(node, x, [0, 0, heads], index, parts=heads)
+    return node.before("Transpose", parted, perm=SWAP_HEADS_AND_SEQUENCE)
+
+
+def joined_heads(node: Rewrite, x: str, index: int, times: int = 1, parts: int = 1) -> str:
+    """The reverse of `by_head`, for a result `times / parts` as wide as an input."""
+    x = node.before("Transpose", x, perm=SWAP_HEADS_AND_SEQUENCE)
+    return reshaped(node, x, [0, 0], index, times, parts)
+
+
+def scaled_product(node: Rewrite, query: str, keys: str, dtype: DType, parts: int) -> str:
+    """The scores of onnxruntime's attentions. A head is one of `parts` of the first input."""
+    op, scale = node.before, node.get("scale")
+    if not scale and (width := fixed_size(node, 0, -1)):
+        scale = 1 / math.sqrt(width // parts)
+    product = op("MatMul", query, op("Transpose", keys, perm=[0, 1, 3, 2]))
+    if scale:
+        return op("Mul", product, node.literal(scale, dtype))
+    return op("Div", product, op("Sqrt", cast(node, last_size(node, 0, parts), INT64, dtype)))
+
+
 def rotary_embedding(node: Rewrite) -> None:
     op, x = node.before, node.input(0)
     is_packed = len(node.known_shape(0)) == 3  # batch, sequence, then all the heads in one axis
@@ -36,6 +63,8 @@ def rotary_embedding(node: Rewrite) -> None:
     if is_packed:
         x = reshaped(node, x, [0, 0, heads], 0, parts=heads)
     width = node.get("rotary_embedding_dim", 0)
+    if width * heads == fixed_size(node, 0, -1):
+        width = 0
     end = node.literal([width]) if width else last_size(node, 0, parts=heads)
     half = node.literal([width // 2]) if width else last_size(node, 0, parts=2 * heads)
     zero, last = node.literal([0]), node.literal([3])

@@ -13,11 +13,11 @@ _DEFAULT_EPSILON = float(np.float32(1e-5))
 
 def layer_normalization(node: Rewrite) -> None:
     """In the order that exporters write, which runtimes fuse."""
-    op, (x, dtype) = node.before, _stashed(node)
-    x, axes = _trailing_axes(node, x)
+    op, (x, dtype) = node.before, stashed(node)
+    x, axes = trailing_axes(node, x)
     mean = op("ReduceMean", x, axes)
     centred = op("Sub", x, mean)
-    deviation = _root_mean_square(node, centred, axes, dtype)
+    deviation = root_mean_square(node, centred, axes, dtype)
     y = op("Mul", _restored(node, op("Div", centred, deviation), dtype, 0), node.input(1))
     if node.input(2):
         y = op("Add", y, node.input(2))
@@ -29,15 +29,15 @@ def layer_normalization(node: Rewrite) -> None:
 
 
 def rms_normalization(node: Rewrite) -> None:
-    op, (x, dtype) = node.before, _stashed(node)
-    x, axes = _trailing_axes(node, x)
-    normalized = op("Div", x, _root_mean_square(node, x, axes, dtype))
+    op, (x, dtype) = node.before, stashed(node)
+    x, axes = trailing_axes(node, x)
+    normalized = op("Div", x, root_mean_square(node, x, axes, dtype))
     result_like = 0 if node.dtype(1) is None else 1  # the result has the type of the scale
     node.replace_by(op("Mul", _restored(node, normalized, dtype, result_like), node.input(1)))
 
 
 def group_normalization(node: Rewrite) -> None:
-    op, (x, dtype) = node.before, _stashed(node)
+    op, (x, dtype) = node.before, stashed(node)
     groups, axes = node.get("num_groups"), node.literal([2])
     # The size of a group is worked out, since a -1 would fail on an empty tensor.
     per_sample = op("Shape", op("Flatten", x), start=1)
@@ -45,16 +45,16 @@ def group_normalization(node: Rewrite) -> None:
     sizes = op("Concat", op("Shape", x, end=1), node.literal([groups]), per_group, axis=0)
     grouped = op("Reshape", x, sizes, allowzero=1)
     centred = op("Sub", grouped, op("ReduceMean", grouped, axes))
-    y = op("Div", centred, _root_mean_square(node, centred, axes, dtype))
+    y = op("Div", centred, root_mean_square(node, centred, axes, dtype))
     y = cast(node, y, dtype, node.known_dtype(0))
     if node.source < 21:  # one scale and bias for each group, not each channel
         y = op("Reshape", _scaled(node, y, node.literal([-1, 1])), op("Shape", x), allowzero=1)
     else:
-        y = _scaled(node, op("Reshape", y, op("Shape", x), allowzero=1), _channel_column(node))
+        y = _scaled(node, op("Reshape", y, op("Shape", x), allowzero=1), channel_column(node))
     node.replace_by(y)
 
 
-def _channel_column(node: Rewrite) -> str:
+def channel_column(node: Rewrite) -> str:
     """The shape in which a vector broadcasts along axis 1 of the input."""
     if (shape := node.shape(0)) is not None:
         return node.literal([-1] + [1] * (len(shape) - 2))
@@ -69,7 +69,7 @@ def _scaled(node: Rewrite, x: str, column: str) -> str:
 
 
 def mean_variance_normalization(node: Rewrite) -> None:
-    op, (x, dtype) = node.before, _stashed(node)
+    op, (x, dtype) = node.before, stashed(node)
     listed = node.get("axes", [0, 2, 3])
     require(listed or node.source >= 29, "runtimes do not agree on what empty axes mean")
     axes = [node.literal(listed)] if listed else []
@@ -82,7 +82,7 @@ def mean_variance_normalization(node: Rewrite) -> None:
     node.replace_by(cast(node, y, dtype, node.known_dtype(0)))
 
 
-def _stashed(node: Rewrite) -> tuple[str, DType]:
+def stashed(node: Rewrite) -> tuple[str, DType]:
     """The input in the type to compute in. As in onnxruntime, a double is never narrowed."""
     dtype = node.known_dtype(0)
     is_double = node.get("stash_type") == TensorProto.DOUBLE
@@ -90,7 +90,7 @@ def _stashed(node: Rewrite) -> tuple[str, DType]:
     return cast(node, node.input(0), dtype, wide), wide
 
 
-def _root_mean_square(node: Rewrite, x: str, axes: str, dtype: DType) -> str:
+def root_mean_square(node: Rewrite, x: str, axes: str, dtype: DType) -> str:
     op = node.before
     mean_square = op("ReduceMean", op("Pow", x, node.literal(2, dtype)), axes)
     epsilon = node.literal(node.get("epsilon", _DEFAULT_EPSILON), dtype)
@@ -102,7 +102,7 @@ def _is_flattened(node: Rewrite) -> bool:
     return node.get("axis", -1) >= 0 and node.shape(0) is None
 
 
-def _trailing_axes(node: Rewrite, x: str) -> tuple[str, str]:
+def trailing_axes(node: Rewrite, x: str) -> tuple[str, str]:
     """What to reduce, and over which axes."""
     axis = node.get("axis", -1)
     if _is_flattened(node):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from onnxlink._report import Edit, Report
 from onnxlink._text import counted
 from onnxlink.graph.calls import CallGraph, display_name, remove_uncalled
@@ -30,32 +32,48 @@ def simplify(source: Skeleton) -> tuple[Skeleton, Report]:
     skeleton, report = _simplified(source, _ALLOWANCE)
     if _file_size(skeleton) > _MOST_GROWTH * _file_size(source):
         skeleton, report = _simplified(source, 0)
-    report.add(pin_sizes(skeleton))
-    redeclare(skeleton, (), everywhere=True)
-    report.add(drop_unused_imports(skeleton.proto))
+    report.add(finish(skeleton))
     report.edited += [Edit("nodes", line) for line in _counts(source, skeleton)]
     return skeleton, report
 
 
 def _simplified(source: Skeleton, allowance: int) -> tuple[Skeleton, Report]:
-    """One round may open the way for another, as when a weight loses its second reader."""
-    skeleton, report = source.copy(), Report()
+    skeleton = source.copy()
+    return skeleton, simplify_in_place(skeleton, allowance)
+
+
+def simplify_in_place(
+    skeleton: Skeleton, allowance: int, fits: Callable[[str], bool] | None = None
+) -> Report:
+    """One round may open the way for another, as when a weight loses its second reader.
+
+    `fits` tells the operators that a device has, if the model is being lowered.
+    """
     model = skeleton.proto
     require_ir_version(model)
     if "" not in versions_of(model):
         set_versions(model, {"": ANY_DEFAULT_OPSET, **versions_of(model)})
-    report.add(store_once(skeleton))
-    report.add(store_transposes_once(skeleton))
+    report = store_once(skeleton)
+    if fits is None:
+        report.add(store_transposes_once(skeleton))
     for _ in range(_MOST_ROUNDS):
         before = model.SerializeToString()
-        Simplifier(skeleton, table.ALL, removes_unread=True, allowance=allowance).run()
+        Simplifier(skeleton, table.ALL, removes_unread=True, allowance=allowance, fits=fits).run()
         remove_uncalled(model, ())
         report.add(store_once(skeleton))
         if model.SerializeToString() == before:
             break
     keys = set(map(stub_key, tensors(model)))
     skeleton.weights = {key: weight for key, weight in skeleton.weights.items() if key in keys}
-    return skeleton, report
+    return report
+
+
+def finish(skeleton: Skeleton) -> Report:
+    """Bring the declarations and imports of a simplified model up to date."""
+    report = pin_sizes(skeleton)
+    redeclare(skeleton, (), everywhere=True)
+    report.add(drop_unused_imports(skeleton.proto))
+    return report
 
 
 def _file_size(skeleton: Skeleton) -> int:

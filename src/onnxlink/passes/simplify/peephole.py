@@ -105,6 +105,12 @@ class Peephole(Rewrite):
     def replace_by_graph(self, body: GraphProto) -> None:
         self.body, self.is_restructured = body, True
 
+    def new_operators(self) -> set[str]:
+        """Of the nodes that now make this node's outputs. A lifted branch has nothing new."""
+        nodes = self.nodes() if self.body is None else self.body.node[:]
+        made = set() if self.op_type == "If" else set(self.original.output)
+        return {node.op_type for node in nodes if not made.isdisjoint(node.output)}
+
     def take_over(self, maker: Peephole) -> None:
         """Become the node that makes an input, under its name, and keep the own outputs."""
         self.node.CopyFrom(maker.node)

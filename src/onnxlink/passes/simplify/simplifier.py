@@ -22,6 +22,7 @@ from onnxlink.infer.surroundings import Surroundings
 from onnxlink.passes.simplify.peephole import Peephole
 from onnxlink.passes.simplify.state import GraphState
 from onnxlink.rewrite.branches import Lifter
+from onnxlink.rewrite.builder import require
 from onnxlink.rewrite.guards import is_guard
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.sweep import Sweep
@@ -45,14 +46,18 @@ class Simplifier(Sweep):
         removes_unread: bool = False,
         allowance: int = 0,
         equal_weights: Mapping[str | None, int] | None = None,
+        fits: Callable[[str], bool] | None = None,
     ) -> None:
-        """`allowance` is the most bytes by which one folded constant may grow the file."""
+        """`allowance` is the most bytes by which one folded constant may grow the file.
+
+        No rule puts an operator that `fits` refuses in the place of one that it takes.
+        """
         context = Context(skeleton)
         calls = context.calls
         # Of the calls in a function that nothing calls, nothing is known.
         entered = calls.functions.keys() - calls.reachable(calls.uncalled())
         super().__init__(context, {i for i in entered if not default_graphs(calls.functions[i])})
-        self.allowance = allowance
+        self.allowance, self.fits = allowance, fits
         self.lifted: list[str] = []
         self.merged: list[
             tuple[NodeProto, NodeProto]
@@ -128,6 +133,8 @@ class Simplifier(Sweep):
         for rule in self._rules_for(node.op_type if is_known else ""):
             try:
                 rule(peephole)
+                if self.fits is not None and self.fits(node.op_type):
+                    require(all(map(self.fits, peephole.new_operators())), "it would not fit")
             except (Inexact, Undecided, Misfit, *MALFORMED) as error:
                 if isinstance(error, LinkError):
                     raise

@@ -7,15 +7,18 @@ from dataclasses import dataclass
 
 from onnx import GraphProto
 
-from onnxlink._errors import LinkError
+from onnxlink._errors import LinkError, listing
 from onnxlink._report import Report
 from onnxlink._text import counted, readable_size
+from onnxlink.analysis.operator_list import OperatorList
 from onnxlink.analysis.weight_bytes import Load
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.passes.extract import Piece
 from onnxlink.passes.extract.extractor import Extractor
 from onnxlink.passes.split.balanced_cuts import equal_stages, stages_within
 from onnxlink.passes.split.named_cuts import stages_after
+from onnxlink.passes.split.operator_cuts import fold_weights_across, lacking_in, stages_by_operators
+from onnxlink.passes.split.quantized import with_whole_operators
 from onnxlink.passes.split.work import Work
 
 
@@ -26,18 +29,26 @@ class Cuts:
     after: Sequence[str] = ()
     stages: int | None = None
     max_bytes: int | None = None
+    operators: OperatorList | None = None
 
 
 def split(extractor: Extractor, cuts: Cuts) -> list[Piece]:
     """The first stage's report says what no stage keeps."""
+    if cuts.operators and (folded := fold_weights_across(extractor, cuts.operators)):
+        extractor = Extractor(folded)
     work = Work(extractor)
     if cuts.stages is not None:
         stages = equal_stages(work, cuts.stages)
     elif cuts.max_bytes is not None:
         stages = stages_within(work, cuts.max_bytes)
+    elif cuts.operators is not None:
+        stages = stages_by_operators(work, cuts.operators)
     else:
         stages = stages_after(work, cuts.after)
-    pieces, loads = _extract_stages(extractor, work, stages)
+    pieces, loads = _extract_stages(extractor, work, with_whole_operators(work, stages))
+    for piece, load in zip(pieces, loads, strict=True):
+        if cuts.operators and (lacking := lacking_in(load, work, cuts.operators)):
+            piece.report.notes.append(f"outside the list: {listing(lacking, show=str)}")
     pieces[0].report.add(_losses(extractor, work, loads))
     if cuts.max_bytes is not None:
         _require_within(pieces, cuts.max_bytes)
@@ -58,8 +69,8 @@ def _extract_stages(
         for load, ends in zip(loads, returned, strict=True)
     ]
     received = [
-        [name for name in names if stage_of.get(index.producers.get(name, -1), number) != number]
-        for number, names in enumerate(reads)
+        [name for name in names if _is_made_elsewhere(index.producers.get(name), work, load)]
+        for names, load in zip(reads, loads, strict=True)
     ]
     crossing = set().union(*received)
     # An input that nothing reads is still part of the interface.
@@ -75,6 +86,10 @@ def _extract_stages(
         fed = {name: name for name in feedable_inputs(skeleton.proto)}
         pieces.append(Piece(skeleton, fed, {name: name for name in outputs}, Report()))
     return pieces, loads
+
+
+def _is_made_elsewhere(producer: int | None, work: Work, stage: Load) -> bool:
+    return producer in work and producer not in stage.positions
 
 
 def _declare_from_facts(graph: GraphProto, extractor: Extractor, crossing: set[str]) -> None:

@@ -18,6 +18,7 @@ from onnxlink._text import counted, readable_size
 from onnxlink.analysis.weight_bytes import Load
 from onnxlink.graph import types
 from onnxlink.graph.walk import describe_node
+from onnxlink.passes.split.quantized import only_converts
 from onnxlink.passes.split.work import Work
 from onnxlink.storage.weights import nominal_size
 
@@ -54,8 +55,9 @@ class _Row:
         self._work = work
         order = _order(work)
         costs = _crossing_costs(work, order)
-        # A stage must have an output, so it needs a node that serves one.
-        starts = [i for i, at in enumerate(order) if at in work.useful][1:]
+        # A stage must have an output, so it needs a node that serves one and cannot be moved.
+        serving = (i for i, at in enumerate(order) if at in work.useful)
+        starts = [i for i in serving if not only_converts(work.index.nodes[order[i]])][1:]
         starts = [0, *(i for i in starts if costs[i] is not None)]
         self._blocks = [order[start:end] for start, end in pairwise([*starts, len(order)])]
         self._costs = [costs[start] or 0 for start in starts]

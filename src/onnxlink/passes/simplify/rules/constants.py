@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from onnxlink._errors import Inexact
 from onnxlink.graph.constants import Array, constant_value, is_constant, tensor_named, values_of
@@ -17,6 +17,7 @@ from onnxlink.graph.imports import (
 )
 from onnxlink.graph.walk import describe_node
 from onnxlink.infer import control
+from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import FLOATS, INTEGERS, fixed
 from onnxlink.passes.simplify.evaluate import Computation, Operand, can_evaluate
 from onnxlink.passes.simplify.peephole import Peephole
@@ -28,12 +29,12 @@ from onnxlink.storage.weights import (
     ComputedWeight,
     Weight,
     byte_reader,
-    make_stub,
     nominal_size,
 )
 
 _MOST_STEPS = 32  # of one computed weight, since each reading of it takes them all again
 _MOST_UNSTORED = 2**22  # bytes of a constant that is computed only for the sake of its readers
+_BYTES = (TensorProto.INT8, TensorProto.UINT8)
 _MOST_PRODUCTS = 2**30  # of one MatMul
 
 
@@ -85,7 +86,7 @@ def constant_expression(node: Peephole) -> None:
     _require_may_store(node)
     sizes = [math.prod(c.shapes[c.position]) * c.dtype.itemsize for c in computations.values()]
     fits = _fits(node, sum(sizes))
-    require(fits or sum(sizes) <= _MOST_UNSTORED, "it is too large")
+    require(fits or (sum(sizes) <= _MOST_UNSTORED and not _stays_packed(node)), "it is too large")
     tensors = (
         [_tensor(name, each, node.facts.context.skeleton) for name, each in computations.items()]
         if fits
@@ -120,9 +121,21 @@ def _fits(node: Peephole, size: int) -> bool:
     tensors = [node.facts.tensor(name) for name, at in inputs.items() if node.is_only_reader(at)]
     freed = sum(nominal_size(tensor) for tensor in tensors if isinstance(tensor, TensorProto))
     is_second_copy = node.op_type == "Transpose" and size >= LARGE
-    return size <= freed + node.original.ByteSize() + (
-        0 if is_second_copy else node.sweep.allowance
-    )
+    allowance = 0 if is_second_copy or _stays_packed(node) else node.sweep.allowance
+    if node.sweep.fits is not None and not node.sweep.fits(node.op_type):
+        held = (node.facts.tensor(name) for name in inputs)
+        read = sum(nominal_size(tensor) for tensor in held if isinstance(tensor, TensorProto))
+        allowance = max(_MOST_UNSTORED, 4 * read)  # folding is a way to lower it
+    return size <= freed + node.original.ByteSize() + allowance
+
+
+def unpacks(node: NodeProto, facts: Facts) -> bool:
+    """A lowered model's quantized weights stay as small as they are, so this is not folded."""
+    return node.op_type == "Cast" and facts.element_type(node.input[0]) in _BYTES
+
+
+def _stays_packed(node: Peephole) -> bool:
+    return node.sweep.fits is not None and unpacks(node.original, node.facts)
 
 
 def _computations(node: Peephole) -> dict[str, Computation]:
@@ -177,15 +190,10 @@ def _plain_dtype(element: int) -> np.dtype[Any]:
 
 
 def _tensor(name: str, computation: Computation, skeleton: Skeleton) -> TensorProto:
-    """A large one is computed only when it is written."""
-    shape = computation.shapes[computation.position]
-    size = math.prod(shape) * computation.dtype.itemsize
-    if size < LARGE:
-        return numpy_helper.from_array(computation(is_trial=True), name)
+    element = helper.np_dtype_to_tensor_dtype(computation.dtype)
+    like = TensorProto(name=name, data_type=element, dims=computation.shapes[computation.position])
+    if nominal_size(like) < LARGE:
+        return skeleton.computed(like, partial(computation, is_trial=True))
     if computation.needs_trial:
         computation(is_trial=True)
-    like = TensorProto(
-        name=name, data_type=helper.np_dtype_to_tensor_dtype(computation.dtype), dims=shape
-    )
-    skeleton.weights[make_stub(stub := TensorProto(), like)] = ComputedWeight(computation, size)
-    return stub
+    return skeleton.computed(like, computation)

@@ -8,11 +8,12 @@ from contextlib import suppress
 from onnxlink._errors import Inexact
 from onnxlink.infer.known import Shape, fixed
 from onnxlink.infer.rules.indexing import slice_bounds
-from onnxlink.infer.sizes import UNKNOWN, Size, differ, unmarked
+from onnxlink.infer.sizes import Size, differ, unmarked
 from onnxlink.passes.simplify.peephole import Peephole
 from onnxlink.passes.simplify.rules.idle import moves_only_ones
 from onnxlink.rewrite.builder import require
 from onnxlink.rewrite.guards import is_guard
+from onnxlink.rewrite.reshape_targets import as_constant
 
 RESHAPING = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 _REDUCTIONS = (
@@ -37,24 +38,7 @@ def constant_target(node: Peephole) -> None:
 
 def _target(node: Peephole, wanted: Sequence[Size]) -> list[int]:
     require(not node.get("allowzero") or 0 not in wanted, "it has an empty axis")
-    return _as_constant(list(map(unmarked, wanted)), node.sizes(0))
-
-
-def _as_constant(wanted: Sequence[Size], source: Shape) -> list[int]:
-    """0 copies a size of the source, and -1 is the rest, which an empty axis would leave open."""
-    require(UNKNOWN not in wanted, "a size depends on the data")
-    copied = dict(enumerate(source))
-    target = [
-        s if isinstance(s, int) else 0 if copied.get(at) == s else None
-        for at, s in enumerate(wanted)
-    ]
-    if None in target:
-        others = [copied[at] if s == 0 else s for at, s in enumerate(target) if s is not None]
-        is_clear = (
-            target.count(None) == 1 and -1 not in target and all(differ(s, 0) for s in others)
-        )
-        require(is_clear, "the rest is not clear")
-    return [-1 if size is None else size for size in target]
+    return as_constant(list(map(unmarked, wanted)), node.sizes(0))
 
 
 def _reshape(node: Peephole, source: str, target: list[int]) -> None:
@@ -85,7 +69,7 @@ def run_of_reshapes(node: Peephole) -> None:
         node.set_axes(axes)
     else:
         require(0 not in after, "it has an empty axis")
-        _reshape(node, source, _as_constant(after, before))
+        _reshape(node, source, as_constant(after, before))
 
 
 def reshape_of_a_reshape(node: Peephole) -> None:
