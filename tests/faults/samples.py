@@ -21,6 +21,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import (
 import onnxlink
 from faults.helpers import COMMAND, assert_same, normal, parse, proto, run
 
+MICROSOFT = ', "com.microsoft": 1'
 SHRINK = "Resize(x, , scales)"  # 10 * 0.7 is 7 in onnxruntime, and 6 for onnx's inference
 
 
@@ -319,3 +320,73 @@ def two_normed_layers(norm, opset):
     for number, node in enumerate(model.graph.node):
         node.name = f"/layers.{number // 2}/{node.op_type}"
     return with_weights(model, g0=normal(8), g1=normal(8, seed=1))
+
+
+def between_quantized_operators(node):
+    model = parse(
+        f"""g (float[1,1,4,4] x) => (float[1,1,H,W] y) {{
+        q = QuantizeLinear(x, s, z)  a = com.microsoft.QLinearSigmoid(q, s, z, s, z)  b = {node}
+        c = com.microsoft.QLinearSigmoid(b, s, z, s, z)  y = DequantizeLinear(c, s, z) }}""",
+        imports=MICROSOFT,
+    )
+    return with_weights(model, s=np.float32(0.02), z=np.uint8(128))
+
+
+def qdq(layers):
+    """`layers` maps a scope to its operator and the scopes that it reads. Weights are int8."""
+    nodes, weights = [], {"s": np.float32(0.05), "z": np.int8(0)}
+    make = onnx.helper.make_node
+
+    def pair(value, name):
+        nodes.append(make("QuantizeLinear", [value, "s", "z"], [f"{name}_q"], f"{name}_quantize"))
+        nodes.append(
+            make("DequantizeLinear", [f"{name}_q", "s", "z"], [name], f"{name}_dequantize")
+        )
+
+    pair("x", "/in/out")
+    for scope, (op, reads) in layers.items():
+        inputs = [f"/{each}/out" for each in reads]
+        if op == "Conv":
+            weights[f"{scope}_w"] = (normal(16, 16, 1, 1, seed=len(nodes)) * 5).astype(np.int8)
+            nodes.append(make("DequantizeLinear", [f"{scope}_w", "s", "z"], [f"{scope}_wf"]))
+            inputs.append(f"{scope}_wf")
+        nodes.append(make(op, inputs, [f"/{scope}/raw"], f"/{scope}/{op}"))
+        pair(f"/{scope}/raw", f"/{scope}/out")
+    ends = [
+        onnx.helper.make_tensor_value_info(n, TensorProto.FLOAT, [1, 16, 4, 4])
+        for n in ("x", nodes[-1].output[0])
+    ]
+    graph = onnx.helper.make_graph(nodes, "g", ends[:1], ends[1:])
+    model = onnx.helper.make_model(
+        graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 13)]
+    )
+    return with_weights(model, **weights)
+
+
+def assert_still_quantized(stages):
+    """A runtime makes an int8 operator only of one whose inputs all come from DequantizeLinear."""
+    for stage in stages or ():
+        nodes = proto(stage).graph.node
+        dequantized = {n.output[0] for n in nodes if n.op_type == "DequantizeLinear"}
+        for node in nodes:
+            if node.op_type in ("Conv", "Add"):
+                assert set(node.input) <= dequantized, f"{node.name} now runs in float"
+
+
+def four_bit(name, rows, columns, seed=0):
+    packed = np.random.default_rng(seed).integers(0, 256, (columns, rows // 32, 16), np.uint8)
+    return {name: packed, f"{name}s": np.full((columns, rows // 32), 0.25 / rows**0.5, np.float32)}
+
+
+def layers_that_round_activations(count=12, width=256):
+    """With accuracy_level=4, MatMulNBits rounds its first input to 8 bits."""
+    lines = ["h0 = Gather(table, ids)"]
+    weights = {"g": np.ones(width, np.float32), "table": normal(200, width)}
+    for i in range(count):
+        lines.append(
+            f"n{i} = LayerNormalization(h{i}, g)  h{i + 1} = com.microsoft.MatMulNBits"
+            f"<K={width}, N={width}, bits=4, block_size=32, accuracy_level=4>(n{i}, w{i}, w{i}s)"
+        )
+        weights |= four_bit(f"w{i}", width, width, seed=i)
+    text = f"g (int64[32] ids) => (float[32, {width}] h{count}) {{ {' '.join(lines)} }}"
+    return with_weights(parse(text, imports=MICROSOFT), **weights)

@@ -70,6 +70,7 @@ def matmul_of_dequantized(node: Rewrite) -> None:
 def matmul_of_unpacked(node: Rewrite) -> None:
     rows, columns, dtype = node.get("K"), node.get("N"), node.known_dtype(2)
     require(0 not in (node.shape(1) or ()), "its body does not handle an empty weight")
+    require(not (node.input(3) and node.input(4)), "its kernel misreads zero points with a g_idx")
 
     def by_column(name: str) -> str:
         return reshape(node, name, [columns, -1])

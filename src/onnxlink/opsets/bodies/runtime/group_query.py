@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxlink.infer.sizes import product_of
 from onnxlink.opsets.bodies.common import (
     INT64,
     TO_THE_END,
@@ -120,7 +119,7 @@ def _hidden(node: Rewrite, columns: str, places: str, last: str) -> str:
     hidden = op("Greater", columns, unsqueeze(node, newest, 3))
     if (window := node.get("local_window_size", -1)) < 0:
         return hidden
-    oldest = op("Sub", places, node.literal(window - 1))
+    oldest = op("Sub", places if _may_see_nothing(node) else newest, node.literal(window - 1))
     return op("Or", hidden, op("Less", columns, unsqueeze(node, oldest, 3)))
 
 
@@ -134,17 +133,22 @@ def _weights(node: Rewrite, scores: str, hidden: str, dtype: DType) -> str:
         scores = op("Concat", op("Expand", sink, sizes), scores, axis=3)
         return sliced(node, op("Softmax", scores, axis=3), 1, TO_THE_END, 3)
     weights = op("Softmax", scores, axis=3)
-    # Padding may lie so far behind a row's end that its window is empty.
-    return op("Where", hidden, zero, weights) if node.get("local_window_size", -1) >= 0 else weights
+    return op("Where", hidden, zero, weights) if _may_see_nothing(node) else weights
+
+
+def _may_see_nothing(node: Rewrite) -> bool:
+    """The plain float kernel moves the window on through a row's padding. The others stop it."""
+    has_more = node.get("softcap") or node.input(SINK) or node.get("smooth_softmax") == 1
+    is_plain = node.dtype(QUERY) == np.float32 and not has_more
+    return is_plain and node.get("local_window_size", -1) >= 0
 
 
 def rotary_embedding(node: Rewrite) -> None:
     op, x, dtype, shape = node.before, node.input(0), node.known_dtype(0), node.known_shape(0)
     ids, width, wide = node.input(1), 2 * known_size(node, 2, 1), working_type(dtype)
-    if len(given := node.known_shape(1)) < 2:  # the first position, for all rows
-        require(product_of(given) == 1, "its position_ids have one axis, and not one element")
+    if len(node.known_shape(1)) < 2:  # the first position, for all rows
         sizes = op("Gather", op("Shape", x), node.literal([0, len(shape) - 2]))
-        ids = op("Expand", op("Add", ids, positions(node, size_of(node, x, -2))), sizes)
+        ids = op("Expand", op("Add", scalar(node, 1), positions(node, size_of(node, x, -2))), sizes)
     rotated = node.get("rotary_embedding_dim", 0)
     require(rotated in (0, width), "its caches do not fit its rotary_embedding_dim")
     settings = {"interleaved": node.get("interleaved", 0), "rotary_embedding_dim": rotated}

@@ -9,7 +9,7 @@ from onnxlink.opsets.bodies.common import Body
 from onnxlink.opsets.bodies.simpler import curves, einsum, linear, moves, ramps, statistics
 from onnxlink.rewrite.builder import Rule
 
-_ROWS: list[tuple[str, list[Rule]]] = [
+ROWS: list[tuple[str, list[Rule]]] = [
     ("Abs", [ramps.abs_by_max, ramps.abs_by_relu]),
     ("Clip", [ramps.clip]),
     ("HardSigmoid", [ramps.hard_sigmoid]),
@@ -28,7 +28,7 @@ _ROWS: list[tuple[str, list[Rule]]] = [
     ("Neg", [linear.negation]),
     ("Reciprocal", [linear.reciprocal]),
     ("Sub", [linear.difference]),
-    ("GlobalAveragePool GlobalMaxPool", [statistics.global_pool]),
+    ("GlobalAveragePool", [statistics.global_pool]),
     ("InstanceNormalization", [statistics.instance_normalization]),
     ("LpNormalization", [statistics.lp_normalization]),
     ("ReduceMean", [statistics.mean]),
@@ -48,4 +48,4 @@ _ROWS: list[tuple[str, list[Rule]]] = [
 
 
 def simpler_bodies(op_type: str) -> list[Body]:
-    return [Body(rule) for names, rules in _ROWS if op_type in names.split() for rule in rules]
+    return [Body(rule) for names, rules in ROWS if op_type in names.split() for rule in rules]

@@ -8,6 +8,8 @@ from onnxlink.opsets.bodies.activations import largest_float
 from onnxlink.opsets.bodies.common import narrowed, times, widened
 from onnxlink.rewrite.builder import Rewrite, require
 
+_FIRST_CLIP_WITH_INPUTS = 11
+
 
 def abs_by_max(node: Rewrite) -> None:
     node.become("Max", node.input(0), node.before("Neg", node.input(0)))
@@ -33,7 +35,8 @@ def clip(node: Rewrite) -> None:
     for index, name, sign, extreme in ((1, "min", -1, "Max"), (2, "max", 1, "Min")):
         bound = node.known(index, name) if node.input(index) else node.get(name)
         if bound is None and dtype.kind not in "iu":
-            bound = sign * largest_float(dtype)
+            is_attribute = node.source < _FIRST_CLIP_WITH_INPUTS
+            bound = sign * largest_float(np.dtype(np.float32) if is_attribute else dtype)
         if bound is not None and not np.isnan(bound).any():
             y = node.before(extreme, y, node.literal(np.reshape(bound, ()), dtype))
     node.replace_by(y)

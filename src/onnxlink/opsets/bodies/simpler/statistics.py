@@ -11,8 +11,7 @@ from onnxlink.rewrite.builder import Rewrite, require
 
 
 def global_pool(node: Rewrite) -> None:
-    op_type = "ReduceMax" if node.node.op_type == "GlobalMaxPool" else "ReduceMean"
-    node.become(op_type, node.input(0), _spatial_axes(node))
+    node.become("ReduceMean", node.input(0), _spatial_axes(node))
 
 
 def mean(node: Rewrite) -> None:

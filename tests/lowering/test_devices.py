@@ -1,0 +1,54 @@
+"""Only the operators that a device has, or stages cut where it lacks one."""
+
+import pytest
+from faults.helpers import MODELS, cli
+
+import onnxlink
+from lowering.checks import (
+    DEVICE,
+    PUBLISHED,
+    assert_convolutions_quantized,
+    check_fits_the_device,
+    check_split_by_operators,
+    words,
+)
+
+DETECTOR = MODELS / "detector_static.onnx"
+
+
+@pytest.mark.parametrize(
+    "path", [DETECTOR, PUBLISHED / "vit_static.onnx"], ids=lambda path: path.stem
+)
+def test_only_the_operators_of_the_device_are_left(path):
+    check_fits_the_device(path)
+
+
+def test_a_list_as_people_save_it(tmp_path):
+    lines = [
+        "# from the vendor's manual",
+        "",
+        ", ".join(DEVICE[:5]) + ",",
+        *(f"  {name.lower()} " for name in DEVICE[5:]),
+    ]
+    (tmp_path / "ops.txt").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    code, text = cli("inspect", DETECTOR, "--allow", "ops.txt", cwd=tmp_path)
+    assert code == 1 and {"LeakyRelu", "BatchNormalization"} <= words(text)
+    assert cli("lower", DETECTOR, "--allow", "ops.txt", "-o", "out.onnx", cwd=tmp_path)[0] == 0
+    assert cli("inspect", "out.onnx", "--allow", "ops.txt", cwd=tmp_path)[0] == 0
+
+
+def test_what_cannot_be_lowered_is_named_with_the_way_out(tmp_path):
+    code, text = cli("lower", DETECTOR, "--forbid", "Conv", "-o", "out.onnx", cwd=tmp_path)
+    assert (
+        code == 1 and {"Conv", "7", "split"} <= words(text) and not (tmp_path / "out.onnx").exists()
+    )
+
+
+def test_split_at_the_operators_that_the_device_lacks():
+    check_split_by_operators(DETECTOR, ["Resize", "Softmax"], 5)
+
+
+def test_cuts_keep_a_quantized_model_quantized():
+    path = MODELS / "detector_qdq.onnx"
+    assert_convolutions_quantized(check_split_by_operators(path, ["Resize"], 3))
+    assert_convolutions_quantized(onnxlink.split(path, stages=3))
