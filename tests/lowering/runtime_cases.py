@@ -153,6 +153,17 @@ for steps in (
         do_rotary=1,
         more={"position_ids": _random.integers(0, 20, (len(steps[0]), steps[1]))},
     )
+for capacity in (3, 5):
+    for lengths, new in (([2], 2), ([7, 7], 7), ([3, 9], 1), ([4, 6], 1), ([11], 4), ([5], 2)):
+        group_query(
+            lengths,
+            new,
+            capacity,
+            max(lengths),
+            do_rotary=1,
+            local_window_size=3,
+            sliding_window_cache=1,
+        )
 group_query([4, 2], 4, None, 4, causal=0)
 group_query([6], 2, 4, 6, causal=0, smooth_softmax=0, more={"attention_bias": f(1, 1, 2, 6)})
 group_query([6], 2, 4, 6, do_rotary=1, packed=True, dtype=np.float16)

@@ -2,21 +2,20 @@
 
 import onnx
 import pytest
-from faults.helpers import cli, parse, run
+from faults.helpers import MODELS, cli, parse, run
 from onnx.reference import ReferenceEvaluator
 from simplifying.checks import NEXT_TOKEN, PROMPT, assert_close, dims, feeds_for, operators
 
 import onnxlink
 from lowering.checks import PUBLISHED, check_lowered, check_padded, check_verified
 
-LLAMA, FOUR_BITS = PUBLISHED / "genai_llama_fp32.onnx", PUBLISHED / "genai_llama_int4.onnx"
+LLAMA, FOUR_BITS = PUBLISHED / "genai_llama_fp32.onnx", MODELS / "genai_llama_int4.onnx"
 
 
 @pytest.mark.parametrize(
     ("name", "share"),
     [
         ("genai_llama_fp32", 1e-4),
-        ("genai_llama_int4", 1e-4),
         ("genai_llama_q4f16_webgpu", 2e-2),
         ("genai_whisper_decoder", 1e-4),
         ("opt_bert", 1e-4),
@@ -32,8 +31,8 @@ def test_only_standard_operators_are_left(name, share):
 
 def test_a_sliding_window_and_a_soft_cap_are_kept():
     path = PUBLISHED / "genai_gemma2_fp32.onnx"
-    with pytest.raises(onnxlink.LinkError, match="sliding_window_cache=1"):
-        onnxlink.lower(path)
+    feeds = feeds_for(onnx.load(path), *NEXT_TOKEN)
+    assert_close(run(onnxlink.lower(path), feeds), {"logits": run(path, feeds)["logits"]}, 1e-4)
     model = onnx.load(path)
     for attribute in (
         a for node in model.graph.node for a in node.attribute if a.name == "sliding_window_cache"
@@ -45,7 +44,7 @@ def test_a_sliding_window_and_a_soft_cap_are_kept():
         assert_close(run(result, feeds), run(model, feeds), 1e-4)
 
 
-@pytest.mark.parametrize("opset", [14, 17, 23])
+@pytest.mark.parametrize("opset", [14, 17, 22, 23])
 def test_at_other_opsets(opset):
     result = check_lowered(FOUR_BITS, opset=opset)
     assert result.opset_import[0].version == opset

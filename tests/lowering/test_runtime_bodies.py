@@ -46,6 +46,12 @@ def assert_like_the_kernel(got, wanted, tolerance):
         )
 
 
+def resident(length, capacity, window):
+    while length > capacity:
+        length -= capacity - window + 1
+    return length
+
+
 def typed(model, outputs):
     for port, value in zip(model.graph.output, outputs, strict=True):
         element = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
@@ -57,6 +63,10 @@ def typed(model, outputs):
 def test_a_body_computes_what_its_kernel_does(case):
     kernel = session(case.model(16, is_free=True), optimize=False)
     answers = [(feeds, kernel.run(None, feeds)) for feeds in hard_feeds(case)]
+    for _, (_, *caches) in answers if case.attributes.get("sliding_window_cache") else ():
+        for cache in caches:  # the kernel may leave the spare places unwritten
+            for row, last in zip(cache, case.fed["seqlens_k"], strict=True):
+                row[:, resident(last + 1, row.shape[1], case.attributes["local_window_size"]) :] = 0
     for opset, is_free in SETTINGS:
         if case.op_type == "LayerNormalization" and opset > 16:
             continue

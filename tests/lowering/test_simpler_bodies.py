@@ -192,5 +192,5 @@ def test_a_body_that_needs_what_the_list_lacks_says_so():
 
 
 def test_bodies_that_need_each_other_end():
-    with refused("1 Relu: its body needs Max or Clip"):
+    with refused("1 Relu: its body needs Max"):
         onnxlink.lower(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), allow="Add")

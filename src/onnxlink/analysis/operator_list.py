@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from onnxlink.graph.runtime_operators import SIGNATURES
 
 Operator = tuple[str, str]  # its domain and its name
 
+_NAME = re.compile(r"[^\s,;\"']+")  # a spreadsheet saves semicolons and quotes
 _MOST_NAMES = 10_000
 _LIKENESS_OF_A_TYPO = 0.88
 
@@ -68,7 +70,7 @@ def _names(entries: str | Iterable[str]) -> list[str]:
     if not all(isinstance(entry, str) for entry in entries):
         raise TypeError(f"A list of operators must hold names, not {entries!r}.")
     lines = (line.partition("#")[0] for entry in entries for line in entry.splitlines())
-    names = [*dict.fromkeys(name for line in lines for name in line.replace(",", " ").split())]
+    names = [*dict.fromkeys(name for line in lines for name in _NAME.findall(line))]
     if len(names) > _MOST_NAMES:
         raise LinkError(f"A list of operators may have {_MOST_NAMES:,} names, not {len(names):,}.")
     return names

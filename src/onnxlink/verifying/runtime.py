@@ -71,7 +71,7 @@ class Runtime:
     def __init__(
         self, libraries: Sequence[Path], progress: Callable[[str], None], *, is_exact: bool = False
     ) -> None:
-        """With `is_exact`, unoptimized runs ignore a node's leave to round its activations."""
+        """With `is_exact`, MatMulNBits runs at accuracy_level 0."""
         self._is_exact = is_exact
         try:
             import onnxruntime
@@ -177,10 +177,8 @@ class Runtime:
         forced = self.forcing.applied_to(model)
         skeleton = forced or model.skeleton.copy()
         try:
-            changes = [fix_noise(skeleton)]
-            if not optimized:
-                changes.append(round_halves(skeleton))
-                changes.append(self._is_exact and keep_activations_whole(skeleton))
+            changes = [fix_noise(skeleton), not optimized and round_halves(skeleton)]
+            changes.append(self._is_exact and keep_activations_whole(skeleton))
         except LinkError:
             return self.forcing.applied_to(model)
         return skeleton if forced or any(changes) else None

@@ -105,6 +105,7 @@ def group_query_attention(node: Node) -> Shapes:
     for index in (3, 4):
         past = _cache_length(node, index, (batch, groups, size))
         if node.get("sliding_window_cache"):
+            node.equalities.append((past, node.get("local_window_size")))  # the usual capacity
             caches.append((batch, groups, past, size))
             continue
         if not node.has(16):  # what a growing cache expects, which is no proof

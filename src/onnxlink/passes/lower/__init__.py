@@ -68,7 +68,7 @@ def require_fit(
         lines.append(f"More can be lowered at --opset {opset} (opset=).")
     lines.append(
         "Put a part in their place with `replace`, or give them stages of their own with "
-        f"`split --forbid {','.join(shown)}{',...' * bool(others)}`."
+        f"`split --forbid {','.join(shown[:2])}{',...' * (len(shown) > 2)}`."
     )
     raise LinkError("\n  ".join(lines))
 

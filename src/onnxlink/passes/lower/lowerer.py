@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from onnx import GraphProto, NodeProto
 
-from onnxlink._errors import Inexact
+from onnxlink._errors import Inexact, listing
 from onnxlink.analysis.operator_list import Operator, OperatorList
 from onnxlink.graph import schemas
 from onnxlink.graph.calls import FunctionId, callee_id, display_name
@@ -27,6 +27,7 @@ from onnxlink.opsets.route import schema_with_body
 from onnxlink.opsets.versions import convertible
 from onnxlink.passes.simplify.evaluate import can_evaluate
 from onnxlink.passes.simplify.rules.constants import unpacks
+from onnxlink.rewrite.builder import require
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.refusal import ConversionError
 
@@ -105,14 +106,15 @@ class Lowerer(Converter):
 
     def _lowered(self, node: NodeProto, place: Place, attempt: _Attempt) -> list[NodeProto]:
         """Nodes that all fit, or that will be folded."""
-        ways, reasons = self._ways(node, place), []
+        ways, reasons = self._ways(node, place), [Inexact("it has no body")]
         for number in self._shortest_first(ways, node, place, attempt):
             try:
                 return self._write(ways[number], node, place, attempt)
             except Inexact as reason:
                 reasons.append(reason)
-        lacking = [name for each in reasons if isinstance(each, _Lacks) for name in each.names]
-        raise _Lacks(lacking) if lacking else reasons[0] if reasons else Inexact("it has no body")
+        if lacks := [reason for reason in reasons if isinstance(reason, _Lacks)]:
+            raise min(lacks, key=lambda reason: reason.count)
+        raise reasons[-1]
 
     def _ways(self, node: NodeProto, place: Place) -> list[Way]:
         domain, op_type = node.domain, node.op_type
@@ -152,23 +154,24 @@ class Lowerer(Converter):
         with self._in_body():
             graph = GraphProto(node=way(place))
         facts = Facts(graph, place.targets, self.context, place.facts, stands_for=node.output[:])
-        inner, result = replace(place, facts=facts), []
+        inner, result, lacking = replace(place, facts=facts), [], dict[str, None]()
         attempt = _Attempt((*attempt.around, (node.domain, node.op_type)), attempt.constants)
         for each in facts.index.nodes:
             is_fit = self._fits(each, inner)
             if _will_fold(each, inner, attempt) and not (is_fit and unpacks(each, facts)):
                 attempt.constants.update(each.output)
-            elif not is_fit:
-                result += self._lowered_inside(each, inner, attempt)
-                continue
-            result.append(each)
+                result.append(each)
+            elif is_fit:
+                result.append(each)
+            elif each.op_type not in lacking:
+                try:
+                    require((each.domain, each.op_type) not in attempt.around, "it needs itself")
+                    result += self._lowered(each, inner, attempt)
+                except Inexact:
+                    lacking[each.op_type] = None
+        if lacking:
+            raise _Lacks(lacking)
         return result
-
-    def _lowered_inside(self, node: NodeProto, place: Place, attempt: _Attempt) -> list[NodeProto]:
-        with suppress(Inexact):
-            if (node.domain, node.op_type) not in attempt.around:
-                return self._lowered(node, place, attempt)
-        raise _Lacks([node.op_type])
 
     @contextmanager
     def _in_body(self) -> Iterator[None]:
@@ -181,9 +184,9 @@ class Lowerer(Converter):
 
 
 class _Lacks(Inexact):
-    def __init__(self, names: list[str]) -> None:
-        self.names = list(dict.fromkeys(names))
-        super().__init__(f"its body needs {' or '.join(self.names)}")
+    def __init__(self, names: Collection[str]) -> None:
+        super().__init__(f"its body needs {listing(names, 6, show=str)}")
+        self.count = len(names)
 
 
 def _scratch(node: NodeProto, place: Place) -> Place:

@@ -46,7 +46,7 @@ _MICROSOFT = {
     "GroupQueryAttention": Row(
         [group_query.attention],
         "num_heads kv_num_heads scale softcap causal local_window_size smooth_softmax do_rotary "
-        "rotary_interleaved sliding_window_cache=0 qk_output=0 kv_cache_bit_width=0 "
+        "rotary_interleaved sliding_window_cache qk_output=0 kv_cache_bit_width=0 "
         "k_quant_type='NONE' v_quant_type='NONE' qk_norm_epsilon=1e-06",
         "k_scale v_scale q_norm_weight k_norm_weight query_seqlens output_qk",
     ),

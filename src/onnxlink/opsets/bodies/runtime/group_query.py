@@ -40,11 +40,20 @@ def attention(node: Rewrite) -> None:
         query = _rotated(node, query, angles)
         key = cast(node, _rotated(node, cast(node, key, dtype, wide), angles), wide, dtype)
 
-    columns, (key, value) = _caches(node, last, key, value)
+    start = _first_place(node, last, _new_keys(node))
+    if node.get("sliding_window_cache"):
+        # From here on, places count from the oldest token that the cache holds.
+        evicted, caches = _evicted(node, start), _slid(node, start, last, key, value)
+        start, last, places = (op("Sub", each, evicted) for each in (start, last, places))
+        columns = positions(node, op("Add", _old_keys(node), _new_keys(node)))
+        seen = _cached(node, columns, start, key, value)
+    else:
+        columns = positions(node, op("Max", _old_keys(node), _total(node)))
+        seen = caches = _cached(node, columns, start, key, value)
     shared = node.literal(np.arange(heads) * groups // heads)
     keys, values = (
         cast(node, each if heads == groups else op("Gather", each, shared, axis=1), dtype, wide)
-        for each in (key, value)
+        for each in seen
     )
     scores = scaled_product(node, query, keys, wide, parts)
     if (softcap := node.get("softcap", 0.0)) > 0:
@@ -54,7 +63,7 @@ def attention(node: Rewrite) -> None:
         scores = op("Add", scores, _bias(node, columns, wide))
     weights = _weights(node, scores, _hidden(node, columns, places, last), wide)
     y = joined_heads(node, op("MatMul", weights, values), QUERY, heads, parts)
-    node.replace_by(cast(node, y, wide, dtype), key, value)
+    node.replace_by(cast(node, y, wide, dtype), *caches)
 
 
 def _by_head(node: Rewrite, heads: int, groups: int) -> list[str]:
@@ -78,20 +87,45 @@ def _rotary_positions(node: Rewrite, places: str, count: str) -> str:
         return op("Squeeze", places, node.literal([1]))
     # In a first prompt, all rows count on from the very first position.
     counted = op("Add", sliced(node, reshape(node, given, [-1]), 0, 1, 0), positions(node, count))
-    is_first = op("Equal", cast(node, scalar(node, TOTAL), np.dtype(np.int32), INT64), count)
-    return op("Where", is_first, counted, given)
+    return op("Where", op("Equal", _total(node), count), counted, given)
 
 
-def _caches(node: Rewrite, last: str, key: str, value: str) -> tuple[str, list[str]]:
-    """The positions in the cache, and its keys and values: a row's old ones, its new ones, zeros.
+def _total(node: Rewrite) -> str:
+    return cast(node, scalar(node, TOTAL), np.dtype(np.int32), INT64)
+
+
+def _old_keys(node: Rewrite) -> str:
+    return size_of(node, node.input(PAST_KEY), 2) if node.input(PAST_KEY) else node.literal(0)
+
+
+def _new_keys(node: Rewrite) -> str:
+    return size_of(node, node.input(KEY) or node.input(QUERY), 1)
+
+
+def _evicted(node: Rewrite, length: str) -> str:
+    """How many of so many tokens have left a sliding cache. When full, it keeps one window."""
+    op, window = node.before, node.get("local_window_size")
+    step = op("Sub", _old_keys(node), node.literal(window - 1))
+    beyond = op("Max", op("Sub", length, node.literal(window)), node.literal(0))
+    return op("Mul", op("Div", beyond, step), step)
+
+
+def _slid(node: Rewrite, start: str, last: str, key: str, value: str) -> list[str]:
+    """A sliding cache after the step: the newest tokens, and then zeros."""
+    require(not node.input(BIAS), "its body does not handle a bias with sliding_window_cache")
+    op, before = node.before, _evicted(node, start)
+    after = _evicted(node, op("Add", last, node.literal(1)))
+    kept = op("Add", positions(node, _old_keys(node)), after)
+    kept = op("Where", op("Greater", kept, last), op("Add", start, _new_keys(node)), kept)
+    return _cached(node, op("Sub", kept, before), op("Sub", start, before), key, value)
+
+
+def _cached(node: Rewrite, columns: str, start: str, key: str, value: str) -> list[str]:
+    """The keys and the values at these places: a row's old ones, its new ones, and then zeros.
 
     One Gather of whole vectors serves a cache that grows and one of fixed size alike.
     """
-    op, one = node.before, node.literal(1)
-    new = size_of(node, node.input(KEY) or node.input(QUERY), 1)
-    old = size_of(node, node.input(PAST_KEY), 2) if node.input(PAST_KEY) else node.literal(0)
-    total = cast(node, scalar(node, TOTAL), np.dtype(np.int32), INT64)
-    columns, start = positions(node, op("Max", old, total)), _first_place(node, last, new)
+    op, one, old, new = node.before, node.literal(1), _old_keys(node), _new_keys(node)
     behind = op("Add", op("Min", op("Sub", columns, start), new), old)
     within = op("Where", op("Less", columns, start), columns, behind)
     groups = node.get("kv_num_heads")
@@ -102,7 +136,7 @@ def _caches(node: Rewrite, last: str, key: str, value: str) -> tuple[str, list[s
         vectors = op("Pad", fresh, node.literal([0, 0, 0, 0, 0, 0, 1, 0]))
         vectors = op("Concat", past, vectors, axis=2) if past else vectors
         caches.append(op("Gather", op("Flatten", vectors, axis=3), index))
-    return columns, caches
+    return caches
 
 
 def _bias(node: Rewrite, columns: str, dtype: DType) -> str:
