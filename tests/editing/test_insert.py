@@ -112,10 +112,12 @@ def test_a_part_with_weights_on_disk_and_a_weight_as_the_value(here):
 
 
 def test_around_custom_operators():
-    gelu = parse("g (float[N] x) => (float[N] y) { y = com.microsoft.Gelu(x) }", com_microsoft=1)
-    result = checked(onnxlink.edit(unary("Neg"), insert={"x": gelu}, verify=True))
+    unknown = parse(
+        "g (float[N] x) => (float[N] y) { y = com.microsoft.SampleOp(x) }", com_microsoft=1
+    )
+    result = checked(onnxlink.edit(unary("Neg"), insert={"x": unknown}, verify=True))
     assert shapes(result.graph.output) == {"y": ("N",)}
-    result = checked(onnxlink.edit(gelu, fix={"N": 3}, insert={"x": TWICE}, verify=True))
+    result = checked(onnxlink.edit(unknown, fix={"N": 3}, insert={"x": TWICE}, verify=True))
     assert shapes(result.graph.output) == {"y": (None,)}
 
 

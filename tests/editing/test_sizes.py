@@ -94,7 +94,7 @@ def test_a_stale_claim_is_corrected():
 def test_after_a_custom_operator_a_declared_size_is_passed_on_and_not_folded(claim):
     model = parse(
         f"m (float[N, 4] x) => (float[N, 4] y, int64[2] n) {claim} "
-        "{ t = com.microsoft.Gelu(x)  y = Neg(t)  n = Shape(t) }",
+        "{ t = com.microsoft.SampleOp(x)  y = Neg(t)  n = Shape(t) }",
         com_microsoft=1,
     )
     result = edited(model, {"x": weights(0, 3, 4)}, fix={"N": 3})

@@ -195,7 +195,7 @@ def test_bind_a_weight_that_decides_a_size_after_a_custom_operator():
     source = parse(
         """g (float[6] x) => (int64[1] y)
         <int64[1] start = {0}, int64[1] end = {3}, float[3] v> {
-        u = Slice(x, start, end)  v = com.microsoft.Gelu(u)  y = Shape(v) }""",
+        u = Slice(x, start, end)  v = com.microsoft.SampleOp(u)  y = Shape(v) }""",
         imports=MICROSOFT,
     )
     check_refused_or_right(lambda: onnxlink.edit(source, bind={"end": [5]}), {"x": SIX}, {"y": [5]})
@@ -264,7 +264,7 @@ def test_fix_before_a_resize_by_a_scale_that_rounds():
 def test_fix_does_not_believe_a_symbol_after_a_filter_and_a_custom_operator():
     source = parse(
         """g (float[N] x, bool[N] keep) => (int64[1] y) <float[N] v> {
-        u = Compress<axis=0>(x, keep)  v = com.microsoft.Gelu(u)  y = Shape(v) }""",
+        u = Compress<axis=0>(x, keep)  v = com.microsoft.SampleOp(u)  y = Shape(v) }""",
         imports=MICROSOFT,
     )
     feeds = {"x": normal(3), "keep": np.array([True, False, False])}
@@ -292,7 +292,7 @@ def test_folding_does_not_compute_a_large_broadcast():
 def test_outline_nested_scopes_around_a_custom_operator():
     source = parse(
         """g (float[N, 4] x) => (float[4, N] y) <float[N, 4] a> {
-        a = com.microsoft.Gelu(x)  y = Transpose(a) }""",
+        a = com.microsoft.SampleOp(x)  y = Transpose(a) }""",
         imports=MICROSOFT,
     )
     source.graph.node[0].name, source.graph.node[1].name = "/block/act/Gelu", "/block/Transpose"

@@ -9,6 +9,7 @@ import pytest
 
 from inference.judging import facts_of, falsehoods
 from inference.random_nodes import run_all, seeds, trial
+from onnxlink.graph.runtime_operators import SIGNATURES
 from onnxlink.infer.declared import input_dimensions
 from onnxlink.infer.rules import ONNX_IS_RIGHT, RULES
 
@@ -84,4 +85,7 @@ def test_the_hard_rules_know_most_sizes(op_type):
 
 def test_the_tables_name_only_operators():
     newer = "BitCast CumProd Expm1 Log1p LogCumSumExp Swish TensorScatter".split()
-    assert {name for _, name in RULES}.union(ONNX_IS_RIGHT) <= {*OPERATORS, *newer}
+    assert {name for _, name in RULES.keys() - SIGNATURES.keys()}.union(ONNX_IS_RIGHT) <= {
+        *OPERATORS,
+        *newer,
+    }

@@ -69,7 +69,7 @@ CASES = {
         "a = local.Twice(x)  b = local.Twice(z)  y = Concat<axis=0>(a, b)",
         "float[2*m + 2*n,4]",
     ),
-    "unknown operator": ("a = com.microsoft.Gelu(x)  y = Shape(a)", "int64[?]"),
+    "unknown operator": ("a = com.microsoft.SampleOp(x)  y = Shape(a)", "int64[?]"),
 }
 
 
@@ -90,7 +90,7 @@ def test_inputs_with_one_dimension_name_are_not_taken_to_be_equal():
 
 def test_a_declared_size_is_passed_on_and_is_no_number():
     text = """g (float[n] x) => (int64[1] y) <float[3] a> {
-        a = com.microsoft.Gelu(x)  b = Neg(a)  y = Shape(b) }"""
+        a = com.microsoft.SampleOp(x)  b = Neg(a)  y = Shape(b) }"""
     facts = facts_of(parse(text, com_microsoft=1))
     assert facts.known("b").describe() == "float[3]"
     assert not facts.known("y").is_constant

@@ -48,7 +48,7 @@ def calling(body):
         (branching("Abs", "uv"), branching("Abs", "vw"), "If", 1),
         (branching("Abs", "uv"), branching("Relu", "uv"), "If", 2),
         (calling("Exp(p)"), calling("Exp(p)"), "F", 1),
-        (model("y = com.microsoft.Gelu(x)", com_microsoft=1),) * 2 + ("Gelu", 2),
+        (model("y = com.microsoft.SampleOp(x)", com_microsoft=1),) * 2 + ("SampleOp", 2),
         (parse("g (float[N] x, float w = {2}) => (float[N] y) { y = Mul(x, w) }"),) * 2
         + ("Mul", 2),
     ],

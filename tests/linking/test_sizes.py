@@ -95,7 +95,7 @@ def test_a_stale_claim_does_not_refuse_a_good_wire():
 
 
 def test_a_declaration_after_a_custom_operator_fixes_no_input():
-    text = "a (float[N] x) => (float[N] samples) { samples = com.microsoft.Gelu(x) }"
+    text = "a (float[N] x) => (float[N] samples) { samples = com.microsoft.SampleOp(x) }"
     linked = chain(parse(text, com_microsoft=1), MEAN_OF_FOUR)
     assert declared(linked)["x"] == ["N"]
     assert_refuses(linked, {"x": ones(6)}, "size 4 on axis 0")
@@ -227,7 +227,9 @@ def test_a_guard_in_a_function_refuses_for_each_call():
 
 
 def test_glue_is_not_held_to_a_size_that_is_declared_after_a_custom_operator():
-    stale = parse("a (float[N] x) => (float[1] y) { y = com.microsoft.Gelu(x) }", com_microsoft=1)
+    stale = parse(
+        "a (float[N] x) => (float[1] y) { y = com.microsoft.SampleOp(x) }", com_microsoft=1
+    )
     assert run(chain(stale, onnxlink.op("Neg")), x=ones(3))["Y"].shape == (3,)
 
 

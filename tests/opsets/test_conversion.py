@@ -84,14 +84,14 @@ def test_an_input_that_the_call_omits_is_omitted_for_the_rewrite_too():
 
 @pytest.mark.parametrize("target", [13, 18])
 def test_types_after_a_contrib_operator_are_traced_back_from_further_on(target):
-    nodes = "g = com.microsoft.Gelu(x) c = Clip <max = 1.0> (g) s = Softmax(c) y = Neg(s)"
+    nodes = "g = com.microsoft.SampleOp(x) c = Clip <max = 1.0> (g) s = Softmax(c) y = Neg(s)"
     model = parse(f"g (float[2,3,4] x) => (float[2,3,4] y) {{ {nodes} }}", 10, com_microsoft=1)
     x = weights(0, 2, 3, 4)
     assert_close(run(checked(onnxlink.convert(model, target)), x=x), run(model, x=x))
 
 
 def test_a_type_that_cannot_be_known_takes_cast_like_or_is_refused():
-    nodes = "g = com.microsoft.Gelu(x) c = Clip <max = 1.0> (g) y = Cast <to = 11> (c)"
+    nodes = "g = com.microsoft.SampleOp(x) c = Clip <max = 1.0> (g) y = Cast <to = 11> (c)"
     model = parse(f"g (float[3] x) => (double[3] y) {{ {nodes} }}", 10, com_microsoft=1)
     assert_close(run(checked(onnxlink.convert(model, 15)), x=X), run(model, x=X))
     with refused("type of 'g' is not known", "nearest that works is opset 15"):

@@ -58,7 +58,7 @@ def test_a_reference_in_a_real_models_function_is_bound_from_its_calls():
 
 
 def test_unknown_types_leave_the_node_with_a_warning_or_are_an_error():
-    nodes = "g = com.microsoft.Gelu(x) n = LayerNormalization(g, g) y = Cast <to = 1> (n)"
+    nodes = "g = com.microsoft.SampleOp(x) n = LayerNormalization(g, g) y = Cast <to = 1> (n)"
     model = parse(f"g (float[3] x) => (float[3] y) {{ {nodes} }}", com_microsoft=1)
     with pytest.warns(onnxlink.LinkWarning, match="LayerNormalization.*types"):
         assert operators(expand(model, "LayerNormalization")) == operators(model)
@@ -100,7 +100,7 @@ def test_where_onnx_is_exact_the_operators_are_those_that_it_writes(op_type):
 
 
 def test_a_body_that_needs_no_type_serves_after_a_custom_operator():
-    nodes = "g = com.microsoft.Gelu(x) e = Gelu(g) y = Cast <to = 1> (e)"
+    nodes = "g = com.microsoft.SampleOp(x) e = Gelu(g) y = Cast <to = 1> (e)"
     model = parse(f"g (float[3] x) => (float[3] y) {{ {nodes} }}", 20, com_microsoft=1)
     assert_close(run(checked(onnxlink.convert(model, 17)), x=X), run(model, x=X))
 

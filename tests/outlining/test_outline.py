@@ -229,7 +229,7 @@ def test_interleaved_scopes_stay_whole():
 
 
 def test_annotations_survive():
-    source = layers(*["$a = com.microsoft.Gelu($i); $o = Sin($a)"] * 2)
+    source = layers(*["$a = com.microsoft.SampleOp($i); $o = Sin($a)"] * 2)
     for node in source.graph.node[1:-1]:
         helper.set_metadata_props(node, {"same": "1", "own": node.name})
     source.graph.value_info.extend(
@@ -245,7 +245,7 @@ def test_annotations_survive():
 
 
 def test_custom_operators_need_no_declared_types():
-    source = layers(*["$a = Sin($i); $o = com.microsoft.Gelu($a)"] * 3)
+    source = layers(*["$a = Sin($i); $o = com.microsoft.SampleOp($a)"] * 3)
     result = onnxlink.outline(source, verify=True).to_proto()
     assert [call.op_type for call in calls(result)] == ["layer"] * 3
 

@@ -28,7 +28,7 @@ def softmax(x):
 def test_a_claim_serves_only_where_inference_has_nothing_to_say():
     model = parse(
         """g (float[N,4] x, int64[R] s) => (float[1,4] y) <float[1,4] a, float[2,4] b, float[9,9] c, float[3,3] d> {
-            a = Relu(x) b = com.microsoft.Gelu(a) c = Neg(b) d = Reshape(x, s) y = Abs(x) }""",
+            a = Relu(x) b = com.microsoft.SampleOp(a) c = Neg(b) d = Reshape(x, s) y = Abs(x) }""",
         com_microsoft=1,
     )
     found = types_in(model)

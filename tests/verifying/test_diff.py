@@ -173,3 +173,13 @@ def test_minilm_against_its_quantized_file(minilm, download):
     assert (found.matches, found.reason) == (False, None)
     assert found.first == "/embeddings/word_embeddings/Gather_output_0"
     assert "MatMulInteger 0 -> 36" in str(found)
+
+
+def test_a_node_that_took_in_its_reader_is_not_paired_with_its_old_self():
+    def model(nodes):
+        constants = "int64 i = {0}, int64[1] v = {0}, float two = {2}, float three = {3}"
+        return parse(f"g (float[3] x) => (float[1] y) <{constants}> {{ {nodes} }}")
+
+    a = model("g = Gather(x, i)  u = Unsqueeze(g, v)  y = Mul(u, two)")
+    b = model("u = Gather(x, v)  y = Mul(u, three)")
+    assert onnxlink.diff(a, b).first == "y"

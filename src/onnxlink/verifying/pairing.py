@@ -95,7 +95,7 @@ class Pairing:
                 is_like = _is_activation(name, self.first) == _is_activation(twin, self.second)
                 is_value = twin in self.second.producers or twin in self.second.inputs
                 if name in self.first.producers and is_value and is_like:
-                    self.pairs.setdefault(name, twin)
+                    self._guess(name, twin)
 
     def _number_in_b(self, name: str) -> Hashable:
         return self._other.get(self.pairs[name]) if name in self.pairs else self._own.get(name)
@@ -103,7 +103,12 @@ class Pairing:
     def _pair_outputs(self, node: NodeProto, other: NodeProto) -> None:
         for name, twin in zip(node.output, other.output, strict=False):
             if name and twin:
-                self.pairs.setdefault(name, twin)
+                self._guess(name, twin)
+
+    def _guess(self, name: str, twin: str) -> None:
+        """A node that took in its reader gives the reader's value, under that value's name."""
+        if self.pairs.get(twin) != twin:
+            self.pairs.setdefault(name, twin)
 
 
 def _is_activation(name: str, index: Index) -> bool:
