@@ -67,7 +67,7 @@ WITH_ONNX = (
 DOWNLOAD = "import huggingface_hub as hub, sys; print(hub.hf_hub_download(*sys.argv[1:]))"
 EXPORTS = {
     "MiniLM": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
-    "Piper": ("rhasspy/piper-voices", "en/en_US/lessac/medium/en_US-lessac-medium.onnx"),
+    "Piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }
 EXTRACT = "import {0}.utils; {0}.utils.extract_model('a.onnx', 'out', ['{1}'], ['y'])"
 
