@@ -258,3 +258,12 @@ def test_a_split_into_more_parts_than_fit_stays_refused(opset):
     converted = onnxlink.convert(source, opset)
     assert_runs(converted, {"x": ones(4)}, {"a": ones(2), "b": ones(2), "c": ones(0)})
     assert_refuses(converted, {"x": ones(1)})
+
+
+def test_a_size_on_which_runtimes_differ_is_guarded_and_not_refused():
+    pool = 'AveragePool<kernel_shape=[2], dilations=[2], strides=[2], auto_pad="SAME_UPPER">(x)'
+    first = parse(f"a (float[1, 1, 6] x) => (float[1, 1, 3] y) {{ y = {pool} }}", 19)
+    linked = onnxlink.chain(
+        first, parse("b (float[1, 1, 3] y) => (float[1, 1, 3] z) { z = Neg(y) }", 19)
+    )
+    assert "size 3 on axis 2" in str(linked.report)

@@ -12,10 +12,12 @@ from onnxlink._report import Report
 from onnxlink.check.faults import new_misfit
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
+from onnxlink.graph.index import Index
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import Known, Shape
 from onnxlink.infer.sizes import UNKNOWN, Size, Symbol
 from onnxlink.linking.parts import End, WiredPart, followed_back
+from onnxlink.passes.pin_sizes import runtimes_differ
 from onnxlink.passes.redeclare import correct_values
 from onnxlink.rewrite.guards import Guard
 
@@ -86,11 +88,19 @@ class WireSizes:
         """Fix the inputs that provably have this size whenever the axis has."""
         size = self._size(source, axis)
         if isinstance(size, int):
-            _require_equal(source, axis, size, wanted, target)
+            # If another runtime may give the wanted size, a guard decides.
+            if size != wanted and not self._depends_on_the_runtime(source):
+                _require_equal(source, axis, size, wanted, target)
             return
         for member in size.operands if size.op == "broadcast" and wanted == 1 else [size]:
             if isinstance(member, Symbol) and member.axis:
                 self._fix_input(*member.axis, wanted, target)
+
+    def _depends_on_the_runtime(self, end: End) -> bool:
+        if end.part is None:
+            return False
+        index = Index(self._parts[end.part].graph)
+        return any(runtimes_differ(index.nodes[at]) for at in index.upstream([end.name]))
 
     def _shape(self, end: End) -> Shape | None:
         """What is proved, in terms of the result's inputs."""

@@ -84,7 +84,7 @@ class _Pinner(Sweep):
         if node.op_type not in ONNX_MAY_BE_WRONG or callee_id(node) in self.context.functions:
             return super().rewrite_node(node, place)
         rewrite, body = Rewrite(node, place), GraphProto()
-        if _runtimes_differ(rewrite) and not self.has_shape_readers:
+        if runtimes_differ(node) and not self.has_shape_readers:
             return None
         for position, name in enumerate(node.output[:]):
             known = place.facts.known(name)
@@ -103,10 +103,11 @@ class _Pinner(Sweep):
         return place.put(body)
 
 
-def _runtimes_differ(node: Rewrite) -> bool:
+def runtimes_differ(node: NodeProto) -> bool:
     """onnxruntime departs from the specification for such a pool, so its sizes suit no other."""
-    is_dilated = node.node.op_type.endswith("Pool") and set(node.get("dilations", ())) - {1}
-    return bool(is_dilated) and node.get("auto_pad", "").startswith("SAME")
+    given = {each.name: each for each in node.attribute} if node.op_type.endswith("Pool") else {}
+    is_dilated = "dilations" in given and set(given["dilations"].ints) - {1}
+    return bool(is_dilated) and "auto_pad" in given and given["auto_pad"].s.startswith(b"SAME")
 
 
 def _is_pinned(name: str, facts: Facts) -> bool:
