@@ -200,7 +200,7 @@ def test_calls_that_double_at_each_level_are_visited_once():
         ({"shapes": {"input_id": [1, 2]}}, ["Did you mean 'input_ids'"]),
         ({"shapes": {"input_ids": "1,2"}}, ["list of sizes"]),
         ({"shapes": {"input_ids": [1]}}, ["int64[batch,seq]", "ranks differ"]),
-        ({"shapes": {"*.0.key": [1, 3, 1, 8]}}, ["axis 1"]),
+        ({"shapes": {"*.0.key": [1, 3, 1, 8]}}, ["built into", "Concat"]),
         ({"fix": {"batch": 1}, "shapes": {"input_ids": [2, 2]}}, ["axis 0"]),
         ({"shapes": {"input_ids": [1, 4], "position_ids": [1, 5]}}, ["contradicts", "Mul"]),
     ],

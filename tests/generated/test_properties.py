@@ -24,7 +24,7 @@ from onnxlink import compose, inliner
 from onnxlink.fast import stamps
 from onnxlink.graph import binding
 
-PROPERTIES = 22  # in all of tests/, without one that runs out of new examples
+PROPERTIES = 23  # in all of tests/, without one that runs out of new examples
 LONG_RUN = int(os.environ.get("ONNXLINK_EXAMPLES", 0))
 examples = settings(
     max_examples=LONG_RUN // PROPERTIES or 120,

@@ -14,6 +14,7 @@ from onnxlink.api.builder import Builder
 from onnxlink.api.control import for_each
 from onnxlink.api.model import Model, artifact_of
 from onnxlink.api.spelling import split_at_equals, split_end
+from onnxlink.check.ports import PORT_ADVICE
 from onnxlink.glue.fitting import has_open_ports
 from onnxlink.glue.placing import offering
 from onnxlink.graph import types
@@ -159,7 +160,8 @@ class Blueprint:
                 continue
             if name not in bound:
                 raise LinkError(
-                    f"Nothing is wired to '{part}.{name}', so there is nothing to cast."
+                    f"Nothing is wired to '{part}.{name}', so there is nothing to cast. "
+                    f"{PORT_ADVICE}"
                 )
             if not declaration.type.HasField("tensor_type"):
                 found = types.describe(declaration.type)

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from onnx import TypeProto
 
-from onnxlink._errors import LinkError, about
+from onnxlink._errors import InvalidModelError, LinkError, about
 from onnxlink._report import Report
 from onnxlink.analysis.lookup import captured_values
 from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of, part_of
 from onnxlink.check.faults import check_against, new_misfit
+from onnxlink.check.ports import PORT_ADVICE
 from onnxlink.glue.fitting import fitted, is_glue
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.index import Index
-from onnxlink.origins.artifact import Artifact, Values
+from onnxlink.origins.artifact import Artifact, Origin
 from onnxlink.origins.edit import Edited
+from onnxlink.origins.ports import Ported, Rebatched
 from onnxlink.passes.descriptions import require_no_training_info
 from onnxlink.passes.drop_guards import drop_proved_guards
 from onnxlink.passes.edit.bind import bind_values, withdraw_declarations
+from onnxlink.passes.edit.changes import parted, rebatch, resize
 from onnxlink.passes.edit.fix import Sizes
 from onnxlink.passes.edit.insert import Insertion, insert_parts
 from onnxlink.passes.edit.metadata import set_metadata, strip_descriptions
+from onnxlink.passes.edit.ports import Port, asked_ports, change_ports
 from onnxlink.passes.edit.rename import rename_values
 from onnxlink.passes.fold import fold
 from onnxlink.passes.pin_sizes import pin_sizes
@@ -36,9 +41,11 @@ def edit(
     source: Source,
     *,
     fix: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int | None]] | None = None,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     bind: Mapping[str, Any] | None = None,
     insert: Mapping[str, Source] | None = None,
+    types: Mapping[str, Any] | None = None,
+    layouts: Mapping[str, str | tuple[str, str]] | None = None,
     rename: Mapping[str, str] | None = None,
     metadata: Mapping[str, str] | None = None,
     strip: bool = False,
@@ -46,56 +53,114 @@ def edit(
 ) -> Model:
     """Change what is asked, and keep the rest of the model and its names.
 
-    `fix` gives symbolic dimensions their sizes, and `shapes` gives inputs theirs. `bind` gives an
-    input or a weight an array, or a number that fills its shape. After any of these, integer
-    arithmetic on shapes and constants is folded, and an If with a known condition becomes its
-    branch. `insert` puts a part with one input and one output between a value and all that read
-    it. `rename` takes `*` on both sides, and comes last, so all other arguments use the old names.
-    `strip` removes doc strings, training_info, and all metadata but the model's own.
+    `fix` gives symbolic dimensions their sizes. `shapes` gives inputs theirs, and a name or -1
+    frees a fixed one. `bind` gives an input or a weight an array, or a number that fills its shape.
+    After any of these, integer arithmetic on shapes and constants is folded, and an If with a known
+    condition becomes its branch. `insert` puts a part with one input and one output between a value
+    and all that read it. `types` gives inputs and outputs other element types, and `layouts` other
+    orders of axes, as in "nchw:nhwc". `rename` takes `*` on both sides, and comes last, so all
+    other arguments use the old names. `strip` removes doc strings, training_info, and all metadata
+    but the model's own.
     """
     fix, shapes = _mapping(fix, "fix"), _mapping(shapes, "shapes")
     bind, insert = _mapping(bind, "bind"), _mapping(insert, "insert")
+    types, layouts = _mapping(types, "types"), _mapping(layouts, "layouts")
     rename, metadata = _mapping(rename, "rename", str), _mapping(metadata, "metadata", str)
     artifact = artifact_of(source)
     parts = {pattern: part_of(part) for pattern, part in insert.items()}
-    skeleton, report = artifact.skeleton.copy(), Report()
-    bound: Values = {}
-    inserted: dict[str, Artifact] = {}
     with about(label_of(artifact)):
-        if strip and skeleton.proto.training_info:
-            del skeleton.proto.training_info[:]
-            report.dropped.append("the training_info")
+        steps = _Steps(artifact)
+        model = steps.skeleton.proto
+        if strip and model.training_info:
+            del model.training_info[:]
+            steps.report.dropped.append("the training_info")
+        if fix or shapes or bind or parts or types or layouts:
+            require_no_training_info(model, "the edited model")
         if fix or shapes or bind or parts:
-            require_no_training_info(skeleton.proto, "the edited model")
-            sizes = Sizes(skeleton.proto, report)
-            sizes.fix(fix)
-            sizes.set_shapes(shapes)
-            bound = bind_values(skeleton, bind, sizes, report)
-            sizes.settle()
-            weights = bound.keys() - feedable_inputs(artifact.skeleton.proto).keys()
-            withdraw_declarations(skeleton, {name: bound[name] for name in weights})
-            changed = weights | _insert(skeleton, parts, inserted, report)
-            if is_narrowed := bool(fix or shapes or bind):
-                changed = Index(skeleton.proto.graph).depending_on(changed)  # some will be folded
-                report.add(drop_proved_guards(skeleton))
-                report.add(fold(skeleton, bound))
-            report.add(pin_sizes(skeleton))
-            facts = redeclare(skeleton, changed, everywhere=is_narrowed)
-            sizes.pass_on_declared(facts)
-            given = [artifact, *(part for part in parts.values() if not is_glue(part))]
-            if misfit := new_misfit(facts, [each.skeleton for each in given]):
-                raise LinkError(
-                    f"The edit contradicts the model: {misfit}. Check the sizes; "
-                    "`onnxlink inspect` shows those of the inputs."
-                )
-        renamed = rename_values(skeleton, rename, report) if rename else {}
-        set_metadata(skeleton.proto, metadata, report)
+            steps.change_values(fix, shapes, bind, parts)
+        if ports := asked_ports(model, types, layouts):
+            steps.change_ports(ports)
+        if rename:
+            steps.rename(rename)
+        set_metadata(model, metadata, steps.report)
         if strip:
-            strip_descriptions(skeleton.proto, report)
-        origin = Edited(artifact, bound, inserted, renamed)
-        sources = [each.skeleton for each in origin.sources.values()]
-        check_against(skeleton, sources, may_lack_rank=bool(inserted))
-    return finished(Artifact(skeleton, origin, artifact.name), report, verified=verify)
+            strip_descriptions(model, steps.report)
+        result = steps.checked()
+    return finished(result, steps.report, verified=verify)
+
+
+class _Steps:
+    """One skeleton goes through all the steps. Each kind of change has an origin of its own."""
+
+    def __init__(self, source: Artifact) -> None:
+        self.skeleton, self.report = source.skeleton.copy(), Report()
+        self._source, self._first = source, Edited(source, {}, {}, {})
+        self._origin: Origin = self._first
+
+    def change_values(
+        self,
+        fix: Mapping[str, Any],
+        shapes: Mapping[str, Any],
+        bind: Mapping[str, Any],
+        parts: Mapping[str, Artifact],
+    ) -> None:
+        skeleton, report, source = self.skeleton, self.report, self._source
+        sizes, inserted = Sizes(skeleton.proto, report), dict[str, Artifact]()
+        sizes.fix(fix)
+        sizes.set_shapes(shapes)
+        batch, resized = parted(skeleton.proto, sizes.changes)
+        if resized:
+            report.add(resize(skeleton, resized))
+        bound = bind_values(skeleton, bind, sizes, report)
+        if batch is not None and (both := batch.axes.keys() & bound.keys()):
+            raise LinkError(f"{min(both)!r} cannot both be bound and get another batch.")
+        sizes.settle()
+        weights = bound.keys() - feedable_inputs(source.skeleton.proto).keys()
+        withdraw_declarations(skeleton, {name: bound[name] for name in weights})
+        changed = weights | _insert(skeleton, parts, inserted, report)
+        if is_narrowed := bool(fix or shapes or bind):
+            changed = Index(skeleton.proto.graph).depending_on(changed)  # some will be folded
+            report.add(drop_proved_guards(skeleton))
+            report.add(fold(skeleton, bound))
+        report.add(pin_sizes(skeleton))
+        facts = redeclare(skeleton, changed, everywhere=is_narrowed)
+        sizes.pass_on_declared(facts)
+        given = [source, *(part for part in parts.values() if not is_glue(part))]
+        if misfit := new_misfit(facts, [each.skeleton for each in given]):
+            raise LinkError(
+                f"The edit contradicts the model: {misfit}. Check the sizes; "
+                "`onnxlink inspect` shows those of the inputs."
+                + f" {PORT_ADVICE}"
+                * any(name in facts.index.inputs for name in inserted)
+            )
+        self._origin = self._first = Edited(source, bound, inserted, {}, list(resized))
+        if batch is not None:
+            before = self._so_far()
+            outputs, rebatched = rebatch(skeleton, batch)
+            report.add(rebatched)
+            self._origin = Rebatched(before, batch.old, batch.axes, outputs)
+
+    def change_ports(self, ports: Mapping[str, Port]) -> None:
+        self._origin = Ported(self._so_far(), ports)
+        self.report.add(change_ports(self.skeleton, ports))
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        is_first = self._origin is self._first
+        origin = self._first if is_first else Edited(self._so_far(), {}, {}, {})
+        self._origin = replace(origin, renamed=rename_values(self.skeleton, names, self.report))
+
+    def checked(self) -> Artifact:
+        sources = [each.skeleton for each in self._first.sources.values()]
+        try:
+            check_against(self.skeleton, sources, may_lack_rank=bool(self._first.inserted))
+        except InvalidModelError as error:
+            if self._first.inserted.keys().isdisjoint(feedable_inputs(self._source.skeleton.proto)):
+                raise
+            raise InvalidModelError(f"{error}. {PORT_ADVICE}") from None
+        return Artifact(self.skeleton, self._origin, self._source.name)
+
+    def _so_far(self) -> Artifact:
+        return Artifact(self.skeleton.copy(), self._origin, self._source.name)
 
 
 def _mapping(given: Any, parameter: str, values: type = object) -> dict[str, Any]:

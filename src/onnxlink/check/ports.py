@@ -8,6 +8,7 @@ from onnxlink._errors import LinkError
 from onnxlink.graph import types
 
 ADD_A_CAST = "Put a Cast between them."
+PORT_ADVICE = "To change an input's type or order of axes, use `edit --type` or `edit --layout`."
 
 
 def differ_only_in_element(first: TypeProto, second: TypeProto) -> bool:

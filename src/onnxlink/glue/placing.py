@@ -9,7 +9,7 @@ from onnx import TensorProto
 from onnx.defs import OpSchema
 
 from onnxlink._errors import LinkError
-from onnxlink.check.ports import require_fit
+from onnxlink.check.ports import PORT_ADVICE, require_fit
 from onnxlink.glue.fitting import Fed, fitted, has_open_ports, is_glue, untyped_inputs
 from onnxlink.glue.ports import set_operator_ports
 from onnxlink.graph import schemas, types
@@ -45,7 +45,8 @@ def placed(glue: Artifact, name: str, fed: Mapping[str, Fed], outputs: int | Non
     for input_ in (input_ for input_ in lacking if fed.get(input_) is None):
         raise LinkError(
             f"The input '{name}.{input_}' has no type, and nothing with a type feeds it. Wire an "
-            f"output to it, or write the part as text with the type: `(float[N] {input_}) => ...`."
+            f"output to it, or write the part as text with the type: `(float[N] {input_}) => ...`. "
+            f"{PORT_ADVICE}"
         )
     given = [fed.get(input_) for input_ in inputs]
     while given and given[-1] is None:

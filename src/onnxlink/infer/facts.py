@@ -271,7 +271,7 @@ class Facts(Surroundings):
                 self._infer(producers[name])
 
     def _infer(self, node: NodeProto) -> None:
-        outcome = self._outcome(node)
+        outcome = self.outcome(node)
         if outcome.misfit:
             self.misfits.append((node, outcome.misfit))
         if outcome.equalities:
@@ -288,7 +288,8 @@ class Facts(Surroundings):
                 known = self._declared.complete(name, known, with_sizes=is_opaque)
             self._known[name] = self._with_symbols(known)
 
-    def _outcome(self, node: NodeProto) -> Outcome:
+    def outcome(self, node: NodeProto) -> Outcome:
+        """What one node gives and expects. A node of a new kind is inferred, and remembered."""
         if self.context.functions and callee_id(node) in self.context.functions:
             return self._after_call(node)
         attributes, domain, op_type = node.attribute[:], node.domain, node.op_type

@@ -117,6 +117,12 @@ def ceil_divide(size: Size, divisor: Size) -> Size:
     return (size + divisor - 1) // divisor
 
 
+def exact_quotient(size: Size, divisor: Size) -> Size:
+    """UNKNOWN unless it is proved that nothing remains."""
+    is_exact = divisor != 0 and size // divisor * divisor == size
+    return size // divisor if is_exact else UNKNOWN
+
+
 def minimum(*sizes: Size) -> Size:
     return _extreme("min", sizes)
 
@@ -164,7 +170,7 @@ def is_zero_if(size: Size, cause: Size) -> bool:
         return size == 0
     (causes, _), *more = terms_of(cause).items()
     if more:
-        return _exact_quotient(size, _primitive(cause)) is not None
+        return _polynomial_quotient(size, _primitive(cause)) is not None
     needed = {member for factor in causes for member in _members("broadcast", factor)}
     return all(
         needed <= {member for factor in product for member in _members("broadcast", factor)}
@@ -297,7 +303,7 @@ def _floor_divide(size: Size, divisor: Size) -> Size:
         return size // divisor if isinstance(size, int) else _divide_by_number(size, divisor)
     top, bottom = terms_of(size), terms_of(divisor)
     content = math.gcd(*bottom.values())
-    if (exact := _exact_quotient(size, _primitive(divisor))) is not None:
+    if (exact := _polynomial_quotient(size, _primitive(divisor))) is not None:
         return exact // content
     common = reduce(Counter.__and__, map(Counter, [*top, *bottom]))
     number = math.gcd(content, *top.values())
@@ -341,7 +347,7 @@ def _primitive(size: Size) -> Size:
     return size // math.gcd(*terms_of(size).values())
 
 
-def _exact_quotient(size: Size, divisor: Size) -> Size | None:
+def _polynomial_quotient(size: Size, divisor: Size) -> Size | None:
     """Long division of polynomials. None if it leaves a remainder."""
     bottom = terms_of(divisor)
     leading = max(bottom, key=_term_order)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from onnxlink.graph.edit import remove_inputs, remove_where
 from onnxlink.graph.imports import feedable_inputs, require_ir_version
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
+from onnxlink.graph.walk import by_name
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
 from onnxlink.origins.single import variant
 from onnxlink.passes.edit.bind import Weights
@@ -27,6 +28,7 @@ class Edited(Origin):
     bound: Values  # the arrays of inputs and weights
     inserted: Mapping[str, Artifact]  # by value, in topological order
     renamed: Mapping[str, str]
+    resized: Collection[tuple[str, int]] = ()  # the axes of inputs whose fixed size has changed
 
     @property
     def sources(self) -> Mapping[str | None, Artifact]:
@@ -37,7 +39,7 @@ class Edited(Origin):
     def replay(self, result: Artifact, runner: Runner, label: str, feeds: Values) -> Values:
         old_names = {new: old for old, new in self.renamed.items()}
         given = {old_names.get(name, name): value for name, value in feeds.items()} | self.bound
-        if self.inserted or self._bound_weights:
+        if self.inserted or self._bound_weights or self.resized:
             outputs = self._replay_in_pieces(runner, label, given)
         else:
             outputs = self.source.replay(runner, label, given)
@@ -81,7 +83,7 @@ class Edited(Origin):
 
     @cached_property
     def _opened(self) -> Artifact:
-        """The source, with new inputs for the bound weights and for what the parts give."""
+        """The source, with free resized axes, and inputs for bound weights and what parts give."""
         skeleton = self.source.skeleton.copy()
         model, graph = skeleton.proto, skeleton.proto.graph
         require_ir_version(model)
@@ -91,6 +93,9 @@ class Edited(Origin):
             unsized = types.covering(part.graph.output[0].type, TypeProto())
             graph.input.add(name=self._stand_ins[value], type=unsized)
         changed = [*self._bound_weights, *self._stand_ins.values()]
+        for name, axis in self.resized:
+            types.set_size(types.dimensions(by_name(graph.input)[name].type)[axis], None)
+            changed.append(name)
         stale = withdraw_downstream(model, changed, ranks_too=True)
         remove_where(graph.value_info, lambda value: value.name in stale or value.name in changed)
         for declared in graph.output:

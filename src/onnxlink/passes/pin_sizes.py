@@ -19,7 +19,7 @@ from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import require_ir_version, versions_of
-from onnxlink.graph.walk import declarations, owners
+from onnxlink.graph.walk import declarations, model_nodes, owners
 from onnxlink.infer.context import Context
 from onnxlink.infer.declared import is_refuted
 from onnxlink.infer.facts import Facts
@@ -51,6 +51,8 @@ def pin_sizes(
         return Report()
     pinner = _Pinner(context)
     pinner.run()
+    if any(map(runtimes_differ, model_nodes(skeleton.proto))):
+        sources = None  # what does not fit in onnxruntime may fit in another
     if sources is not None and (misfit := new_misfit(Facts.of_model(skeleton), sources)):
         raise LinkError(f"The parts cannot run rightly as they are wired: {misfit}.")
     if not pinner.pinned:

@@ -172,6 +172,10 @@ class Rewrite:
         self._before[-1].output.extend(self.fresh(op_type) for _ in range(count - 1))
         return self._before[-1].output[:]
 
+    def name_last(self, name: str) -> None:
+        """Name the node that was last added ahead. A runtime tells that name if the node fails."""
+        self._before[-1].name = name
+
     def after(self, op_type: str, *more_inputs: str, output: int = 0, **attributes: Any) -> None:
         """Pass an output through a further node, which gets it as its first input."""
         final = self.original.output[output]

@@ -8,6 +8,7 @@ from typing import Any
 
 from onnx import ModelProto, ValueInfoProto
 
+from onnxlink._report import fold_runs
 from onnxlink._text import counted, printable, readable_size
 from onnxlink.graph import types
 from onnxlink.graph.calls import FunctionId, callee_id, display_name, function_id
@@ -116,8 +117,8 @@ def as_text(summary: Summary) -> str:
         (f"IR version {summary['ir_version']}; opsets: {opsets}; producer: {producer}", []),
         (size, []),
         *_metadata_section(summary["metadata"]),
-        ("Inputs", inputs),
-        ("Outputs", [(value["name"], value["type"]) for value in summary["outputs"]]),
+        ("Inputs", _folded(inputs)),
+        ("Outputs", _folded((value["name"], value["type"]) for value in summary["outputs"])),
         (f"Operators: {counted(summary['nodes'], 'node')}", operators),
         _weights_section(summary["weights"]),
     ]
@@ -126,6 +127,12 @@ def as_text(summary: Summary) -> str:
     if summary["functions"]:
         sections.append((f"Functions: {len(summary['functions'])}", list(_call_tree(summary))))
     return "\n\n".join("\n".join([printable(title), *table(rows)]) for title, rows in sections)
+
+
+def _folded(rows: Iterable[tuple[str, ...]]) -> list[list[str]]:
+    """A run of numbered ports takes one line, as in a report."""
+    lines = fold_runs("\t".join(map(printable, row)).rstrip("\t") for row in rows)
+    return [[*line.split("\t"), ""][:3] for line in lines]
 
 
 def _metadata_section(metadata: Summary) -> list[tuple[str, list[Any]]]:

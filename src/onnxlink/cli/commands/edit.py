@@ -22,14 +22,22 @@ def edit(
     source: options.In,
     fix: Annotated[Texts, flag("DIM=SIZE", "Fix a symbolic dimension.")] = None,
     shape: Annotated[
-        Texts, flag("INPUT=1,3,224,224", "Fix an input's sizes. A ? leaves one as is.")
+        Texts,
+        flag("INPUT=1,3,224,224", "Set an input's sizes. A name frees one, and ? keeps it."),
     ] = None,
     bind: Annotated[
-        Texts, flag("NAME=NUMBER|FILE.npy", "Give an input or a weight its values.")
+        Texts, flag("NAME=NUMBERS|FILE.npy", "Give an input or a weight its values.")
     ] = None,
     insert: Annotated[
         Texts, flag("VALUE=PART", "Put a part between a value and all that read it.")
     ] = None,
+    type_: Annotated[
+        Texts, flag("PORT=int32", "Give an input or output another element type.", "--type")
+    ] = None,
+    layout: Annotated[
+        Texts, flag("PORT=nchw:nhwc", "Give an input or output another order of axes.")
+    ] = None,
+    cast: Annotated[Texts, flag("", "", hidden=True)] = None,
     rename: Annotated[Texts, flag("OLD=NEW", "Rename a value. Both sides may have a *.")] = None,
     meta: Annotated[Texts, flag("KEY=VALUE", "Set the model's metadata.")] = None,
     strip: Annotated[
@@ -37,15 +45,20 @@ def edit(
     ] = False,
     opset: options.Opset = None,
 ) -> None:
-    """Fix sizes, bind inputs, insert parts, rename values or change metadata."""
-    if not (fix or shape or bind or insert or rename or meta or strip):
+    """Change sizes, types and layouts, bind inputs, insert parts, or rename values."""
+    if cast:
+        raise typer.BadParameter("use --type PORT=int32 here.", param_hint="--cast")
+    if not (fix or shape or bind or insert or type_ or layout or rename or meta or strip):
         raise typer.BadParameter(
-            "say what to change: --fix, --shape, --bind, --insert, --rename, --meta or --strip."
+            "say what to change: --fix, --shape, --bind, --insert, --type, --layout, --rename, "
+            "--meta or --strip."
         )
     sizes = parse_pairs(fix, "--fix", "DIM=SIZE", whole_number)
     shapes = parse_pairs(shape, "--shape", "INPUT=1,3,224,224", _shape)
-    bound = parse_pairs(bind, "--bind", "NAME=NUMBER or NAME=FILE.npy", _number_or_file)
+    bound = parse_pairs(bind, "--bind", "NAME=NUMBER, NAME=1,2,3 or NAME=FILE.npy", _values)
     parts = parse_pairs(insert, "--insert", "VALUE=PART", some_text)
+    types = parse_pairs(type_, "--type", "PORT=int32", some_text)
+    layouts = parse_pairs(layout, "--layout", "PORT=nchw:nhwc", some_text)
     names = parse_pairs(rename, "--rename", "OLD=NEW", some_text)
     metadata = parse_pairs(meta, "--meta", "KEY=VALUE", str)
 
@@ -60,6 +73,8 @@ def edit(
             shapes=shapes,
             bind={name: _read_array(v) if isinstance(v, Path) else v for name, v in bound.items()},
             insert={value: model_of(part) for value, part in parts.items()},
+            types=types,
+            layouts=layouts,
             rename=names,
             metadata=metadata,
             strip=strip,
@@ -69,15 +84,29 @@ def edit(
     run(delivery, build)
 
 
-def _shape(text: str) -> list[int | None]:
+def _shape(text: str) -> list[int | str]:
     """Nothing after the `=` is the shape of a scalar."""
-    sizes = text.removeprefix("[").removesuffix("]").split(",")
-    return [None if s.strip() in ("?", "-1") else whole_number(s) for s in sizes if sizes != [""]]
+    return list(map(_size, _items(text)))
 
 
-def _number_or_file(text: str) -> bool | int | float | Path:
+def _size(text: str) -> int | str:
+    if text == "?" or text.isidentifier():
+        return text
+    return -1 if text == "-1" else whole_number(text)
+
+
+def _items(text: str) -> list[str]:
+    inside = text.strip().removeprefix("[").removesuffix("]")
+    return [item.strip() for item in inside.split(",")] if inside else []
+
+
+def _values(text: str) -> Any:
     if text.lower().endswith(".npy"):
         return Path(text)
+    return list(map(_number, _items(text))) if "," in text or "[" in text else _number(text)
+
+
+def _number(text: str) -> bool | int | float:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     try:

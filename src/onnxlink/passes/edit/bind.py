@@ -99,6 +99,8 @@ def _array_for(name: str, type_: TypeProto, given: Any) -> Array:
         as_element_type(given, type_.tensor_type.elem_type, subject),
         types.shape_of(type_),
     )
+    if array.ndim == 1 and shape is not None and len(shape) > 1:
+        array = _in_shape(array, shape)
     if array.ndim:
         if problem := types.shape_conflict(type_, helper.make_tensor_type_proto(0, array.shape)):
             raise LinkError(f"{subject} to an array of shape {list(array.shape)}: {problem}.")
@@ -112,6 +114,14 @@ def _array_for(name: str, type_: TypeProto, given: Any) -> Array:
     if np.prod(numbers, dtype=float) * array.itemsize > MAX_MESSAGE_SIZE:
         raise LinkError(f"{subject} to a number: the tensor would exceed 2 GB.")
     return np.full(numbers, array)
+
+
+def _in_shape(values: Array, shape: types.Shape) -> Array:
+    """A flat list fills a fixed shape. With free sizes, it is one row along the last axis."""
+    numbers = [size for size in shape if isinstance(size, int)]
+    if len(numbers) == len(shape):
+        return values.reshape(numbers) if values.size == np.prod(numbers) else values
+    return values.reshape([1] * (len(shape) - 1) + [-1]) if values.size else values
 
 
 def _tensor(name: str, element_type: int, array: Array) -> TensorProto:

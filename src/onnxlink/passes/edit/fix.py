@@ -19,6 +19,9 @@ from onnxlink.infer import formulas
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.sizes import LARGEST
 
+Asked = int | str | None  # a size, a name for a free one, or nothing
+FREE = -1
+
 
 class Sizes:
     """Narrows the inputs, and keeps account of the symbols that thereby get a size."""
@@ -28,6 +31,8 @@ class Sizes:
         self._fixed: dict[str, int] = {}
         self._settled: dict[str, int] = {}  # also the symbols that shapes gave one size
         self._seen: dict[str, set[int]] = {}  # the sizes that a symbol got, input by input
+        self._were_fixed = {v.name: types.fixed_sizes(v.type) for v in model.graph.input}
+        self.changes: dict[tuple[str, int], int | str | None] = {}  # of sizes that were fixed
 
     def fix(self, sizes: Mapping[str, Any]) -> None:
         dimensions = self._free_dimensions()
@@ -52,17 +57,27 @@ class Sizes:
         for glob, sizes in shapes.items():
             if isinstance(sizes, str | bytes) or not hasattr(sizes, "__len__"):
                 raise LinkError(f"The shape of {glob!r} must be a list of sizes, not {sizes!r}.")
-            shape = [
-                None if size is None or size == -1 else _whole_number(size, f"A size of {glob!r}")
-                for size in sizes
-            ]
+            shape = [_size(size, f"A size of {glob!r}") for size in sizes]
             for name in select(glob, inputs, "input"):
-                self.narrow(inputs[name], shape)
-                described = types.describe(inputs[name].type)
-                self._report.edited.append(Edit("fixed", f"{name}: {described}"))
+                was = types.describe(inputs[name].type)
+                self.narrow(inputs[name], self._without_changes(inputs[name], shape))
+                if (described := types.describe(inputs[name].type)) != was or not self.changes:
+                    self._report.edited.append(Edit("fixed", f"{name}: {described}"))
         # A shape wins over a formula, since exporters write `past + 1` for any total length.
         for _, dimension in self._free_dimensions():
             types.set_size(dimension, formulas.substituted(dimension.dim_param, self._fixed))
+
+    def _without_changes(self, value: ValueInfoProto, shape: Sequence[Asked]) -> list[int | None]:
+        """The sizes for the free axes. Those for fixed ones go into `changes`."""
+        dimensions, sizes = types.dimensions(value.type), []
+        for axis, size in enumerate(shape):
+            old = self._were_fixed[value.name].get(axis) if len(dimensions) == len(shape) else None
+            if old is not None and size not in (None, old):
+                self.changes[value.name, axis] = None if size == FREE else size
+            elif isinstance(size, str) and len(dimensions) == len(shape):
+                dimensions[axis].dim_param = size
+            sizes.append(size if isinstance(size, int) and size != FREE and old is None else None)
+        return sizes
 
     def narrow(self, value: ValueInfoProto, shape: Sequence[int | None]) -> None:
         """Give one input these sizes. Other inputs keep the symbols that it had."""
@@ -73,7 +88,7 @@ class Sizes:
             wanted = ",".join("?" if size is None else str(size) for size in shape)
             raise LinkError(
                 f"The input {value.name!r} is {types.describe(value.type)}, and cannot be "
-                f"[{wanted}]: {problem}. Only a free size can be fixed."
+                f"[{wanted}]: {problem}."
             )
         tensor.shape.SetInParent()
         while len(tensor.shape.dim) < len(shape):
@@ -164,6 +179,16 @@ class Sizes:
                 )
             self._report.dropped.append(f"the empty default of {name}, which no longer fits")
         remove_initializers(graph, misfits)
+
+
+def _size(size: Any, subject: str) -> Asked:
+    if isinstance(size, str):
+        if not size.isidentifier() and size != "?":
+            raise LinkError(f"{subject} must be a whole number or a name, not {size!r}.")
+        return None if size == "?" else size
+    if size is None or (is_whole_number(size) and size == FREE):
+        return size and FREE
+    return _whole_number(size, subject)
 
 
 def _whole_number(size: Any, subject: str) -> int:

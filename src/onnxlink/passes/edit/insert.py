@@ -10,7 +10,7 @@ from onnx import GraphProto, NodeProto, TypeProto, ValueInfoProto
 from onnxlink._errors import LinkError, listing
 from onnxlink._report import Report, Wire
 from onnxlink._text import counted
-from onnxlink.check.ports import require_fit
+from onnxlink.check.ports import PORT_ADVICE, require_fit
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.index import Index
@@ -24,6 +24,8 @@ from onnxlink.rewrite.guards import Guard
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.sweep import Sweep
 from onnxlink.storage.skeleton import Skeleton
+
+_ADD_A_CAST = "Put a Cast in front of the part."
 
 
 class Insertion(NamedTuple):
@@ -134,7 +136,11 @@ class _Inserter(Sweep):
         return "/".join([self._host.labels.claim(f"{part.name}_out"), *outputs[:1]])
 
     def _check_wire(self, value: str, given: TypeProto, target: str, wanted: TypeProto) -> None:
-        require_fit(value, given, target, wanted, cast_advice="Put a Cast in front of the part.")
+        try:
+            require_fit(value, given, target, wanted, cast_advice=_ADD_A_CAST)
+        except LinkError as error:
+            is_input = value in by_name(self._graph.input)
+            raise LinkError(f"{error} {PORT_ADVICE}") if is_input else error from None
         shown = given if types.is_known(given) else wanted
         self._report.wires.append(Wire(value, target, types.describe(shown)))
 

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 
 from onnx import GraphProto, ModelProto, NodeProto
 
-from onnxlink._errors import LinkError, suggestion
+from onnxlink._errors import LinkError, closest, listing, suggestion
+from onnxlink._patterns import matching
 from onnxlink.analysis.scopes import Scopes, scope_advice
 from onnxlink.graph.binding import body_graph
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name, spellings
@@ -19,15 +20,17 @@ class Targets:
     """A target is an operator or a function if one has that name, and otherwise a glob.
 
     A glob selects scopes, and calls that are named for one. If there are none, it selects
-    operators and functions.
+    operators and functions, or else nodes by their names.
     """
 
     def __init__(self, model: ModelProto, calls: CallGraph, names: Sequence[str]) -> None:
         self._functions = set(calls.functions)
         self.by_operator: dict[FunctionId, str] = {}
         self.globs: list[str] = []
+        self._by_name: dict[str, str] = {}
         used = sorted(set(calls.root_uses).union(*calls.uses.values()))
         scopes: list[Scopes] = []
+        nodes: dict[str, None] = {}
         for name in names:
             ids = _named(name, used)
             if not ids:
@@ -38,7 +41,12 @@ class Targets:
                     continue
                 ids = [id_ for id_ in used if any(fnmatchcase(s, name) for s in spellings(id_))]
             if not ids:
-                raise LinkError(_no_match(name, used, scopes))
+                nodes = nodes or dict.fromkeys(filter(None, (n.name for n in model_nodes(model))))
+                if not (named := matching(name, nodes)):
+                    raise LinkError(_no_match(name, used, scopes, nodes))
+                for node_name in named:
+                    if (rival := self._by_name.setdefault(node_name, name)) != name:
+                        raise LinkError(f"Both {rival!r} and {name!r} select {node_name!r}.")
             for id_ in ids:
                 if (rival := self.by_operator.setdefault(id_, name)) != name:
                     raise LinkError(f"Both {rival!r} and {name!r} select {display_name(id_)}.")
@@ -49,6 +57,8 @@ class Targets:
         found = [glob for glob in globs if self._is_call_named(node, glob)]
         if callee_id(node) in self.by_operator:
             found.append(self.by_operator[callee_id(node)])
+        if node.name in self._by_name:
+            found.append(self._by_name[node.name])
         if len(found) > 1:
             raise LinkError(f"Both {found[0]!r} and {found[1]!r} select {node.name!r}.")
         return found[0] if found else None
@@ -69,10 +79,14 @@ def _named(name: str, used: Collection[FunctionId]) -> list[FunctionId]:
     return exact or [id_ for id_ in used if name in spellings(id_)]
 
 
-def _no_match(name: str, used: Collection[FunctionId], scopes: Sequence[Scopes]) -> str:
+def _no_match(
+    name: str, used: Collection[FunctionId], scopes: Sequence[Scopes], nodes: Collection[str]
+) -> str:
     operators = [display_name(id_) for id_ in used]
     names = [each for graph in scopes for each in graph.names()]
     advice = scope_advice(name, names)
     if name.replace(".", "_").isidentifier():
         advice = f"Operators and functions: {suggestion(name, operators)} Scopes: {advice}"
-    return f"No operator, function or scope matches {name!r}. {advice}"
+    if close := closest(name, list(nodes)):
+        advice = f"{advice} Nodes: {listing(close)}."
+    return f"No operator, function, scope or node matches {name!r}. {advice}"

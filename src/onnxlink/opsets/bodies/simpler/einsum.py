@@ -23,25 +23,27 @@ def einsum(node: Rewrite) -> None:
     node.replace_by(_arranged(node, _summed(node, result, set(wanted)), wanted))
 
 
-def _operands(node: Rewrite) -> tuple[list[_Operand], list[str]]:
-    """The operands and the result's letters. The axes under the dots get numbers, from the back."""
-    terms, arrow, result = node.get("equation").replace(" ", "").partition("->")
-    operands, most = [], 0
+def einsum_letters(equation: str, ranks: list[int]) -> tuple[list[list[str]], list[str]]:
+    """Those of each operand, and the result's. Axes under the dots get numbers, from the back."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    counts = [rank - len(t.replace("...", "")) for t, rank in zip(terms, ranks, strict=True)]
 
     def letters(term: str, count: int) -> list[str]:
         before, dots, after = term.partition("...")
         return [*before, *map(str, range(count if dots else 0, 0, -1)), *after]
 
-    for at, term in enumerate(terms.split(",")):
-        shape = node.known_shape(at)
-        count = len(shape) - len(term.replace("...", ""))
-        sizes = dict(zip(letters(term, count), shape, strict=True))
-        require(len(sizes) == len(shape), "it takes a diagonal")
-        operands.append(_Operand(node.input(at), sizes))
-        most = max(most, count)
     if not arrow:
-        result = "..." + "".join(sorted(c for c in terms if c.isalpha() and terms.count(c) == 1))
-    return operands, letters(result, most)
+        result = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    return list(map(letters, terms, counts)), letters(result, max(counts))
+
+
+def _operands(node: Rewrite) -> tuple[list[_Operand], list[str]]:
+    shapes = [node.known_shape(at) for at in range(len(node.node.input))]
+    terms, result = einsum_letters(node.get("equation"), list(map(len, shapes)))
+    require(all(len(set(term)) == len(term) for term in terms), "it takes a diagonal")
+    sizes = (dict(zip(*pair, strict=True)) for pair in zip(terms, shapes, strict=True))
+    return list(map(_Operand, node.node.input, sizes)), result
 
 
 def _summed(node: Rewrite, operand: _Operand, kept: set[str]) -> _Operand:
