@@ -13,7 +13,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 from typer.testing import CliRunner
 
 import onnxlink
-from onnxlink.cli.app import app
+from onnxlink.cli.app import application
 
 ROOT = Path(__file__).parents[1]
 MODELS = ROOT / "examples" / "models"
@@ -141,7 +141,9 @@ def refused(*words, error=onnxlink.LinkError):
 
 
 def cli(*arguments, code=0):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(
+        application(str(arguments[0])), list(map(str, arguments)), catch_exceptions=False
+    )
     assert result.exit_code == code, result.output
     return result
 

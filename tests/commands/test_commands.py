@@ -20,7 +20,7 @@ from support import (
     unary,
 )
 
-from onnxlink.cli.app import app
+from onnxlink.cli.app import application
 
 ADD = parse(
     'add (float[N] "a=1", float[N] "b.c/d:0") => (float[N] sum) { sum = Add("a=1", "b.c/d:0") }'
@@ -225,7 +225,29 @@ def test_help_does_not_import_onnx():
 
 
 def test_help_gives_every_command_an_example_and_switches_no_type():
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(application()).commands
     pages = [cli("--help").stdout, *(cli(name, "--help").stdout for name in commands)]
     assert "Take apart" in pages[0]
-    assert [page for page in pages if "<bool>" in page or "Example:" not in page] == []
+    assert [page for page in pages if "<bool>" in page] == []
+    assert ["Example:" in page for page in pages] == [False] + [True] * len(commands)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("inline", MODELS / "bert_functions.onnx"),
+        ("convert", MODELS / "top5.onnx", "--opset", 21),
+        ("chain", MODELS / "mean_pool.onnx", MODELS / "sklearn_classifier.onnx"),
+        ("edit", MODELS / "mean_pool.onnx", "--fix", "batch=1"),
+        ("simplify", MODELS / "mean_pool.onnx"),
+        ("lower", MODELS / "mean_pool.onnx"),
+        ("split", MODELS / "mean_pool.onnx", "--stages", 2),
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_a_plain_command_imports_no_verifier_glue_or_recipe_code(arguments, here):
+    done = python("-X", "importtime", "-m", "onnxlink", *arguments, "-o", "out")
+    imported = [line.rpartition("|")[2].strip() for line in done.stderr.splitlines()]
+    assert (done.returncode, "onnxlink.storage.writer" in imported) == (0, True)
+    unwanted = ("onnxlink.verifying", "onnxlink.glue", "onnxlink.cli.recipe", "onnxruntime")
+    assert [name for name in imported if name.startswith(unwanted)] == []

@@ -10,10 +10,11 @@ from support import X, assert_close, checked, dims, names, operators, opset_of, 
 
 import onnxlink
 from onnxlink.api.model import part_of
-from onnxlink.glue.fitting import fitted, has_open_ports, is_glue
+from onnxlink.glue.fitting import fitted
 from onnxlink.glue.functions import function_artifact, is_function
 from onnxlink.glue.operators import spelled_operator
 from onnxlink.origins.artifact import Artifact
+from onnxlink.origins.single import has_open_ports, is_glue
 
 TOP = """
 top (logits) => (scores, classes) <int64[1] k = {2}> {

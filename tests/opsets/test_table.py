@@ -9,14 +9,15 @@ from support import parse, refused
 import onnxlink
 from onnxlink.graph import schemas
 from onnxlink.opsets import route, steps
+from onnxlink.opsets.versions import JUDGED
 
 
 def all_steps():
     operators = {(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()}
     for domain, name in sorted(operators):
-        if domain in steps.JUDGED:
+        if domain in JUDGED:
             for older, newer in pairwise(schemas.history(domain, name)):
-                if newer.since_version >= steps.JUDGED[domain].start:
+                if newer.since_version >= JUDGED[domain].start:
                     yield older, newer
 
 
@@ -25,7 +26,7 @@ def test_every_step_of_the_installed_onnx_is_judged():
     unjudged = [
         (newer.name, newer.since_version)
         for older, newer in all_steps()
-        if newer.since_version not in steps.JUDGED[newer.domain]
+        if newer.since_version not in JUDGED[newer.domain]
         or (
             schemas.signature(older) != schemas.signature(newer)
             and (newer.domain, newer.name, newer.since_version) not in steps.STEPS

@@ -9,7 +9,7 @@ import onnx
 import typer
 
 import onnxlink
-from onnxlink.cli.app import app
+from onnxlink.cli.app import application
 
 RENAME = "rename_nodes=True, rename_edges=True, rename_inputs=True, rename_outputs=True, rename_initializers=True, rename_value_infos=True"
 MERGE = "io_map, inputs=None, outputs=None, prefix1=None, prefix2=None, name=None, doc_string=None"
@@ -130,6 +130,6 @@ def test_errors():
 def test_commands_and_flags():
     found = {
         name: " ".join(flag for p in command.params for flag in (*p.opts, *p.secondary_opts))
-        for name, command in typer.main.get_command(app).commands.items()
+        for name, command in typer.main.get_command(application()).commands.items()
     }
     assert found == COMMANDS

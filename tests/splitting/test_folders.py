@@ -12,7 +12,7 @@ from onnx import helper
 from support import X, assert_close, cli, dims, names, opset_of, parse, run, save, weights
 from typer.testing import CliRunner
 
-from onnxlink.cli.app import app
+from onnxlink.cli.app import application
 from onnxlink.passes.extract.extractor import Extractor
 from splitting.helpers import LLAMA, VIT, assert_stages_match, feeds_for, stack, with_weights
 
@@ -153,7 +153,9 @@ def test_a_failure_at_any_rename_changes_nothing(has_old, source):
             real(old, new)
 
         with mock.patch("os.replace", replace), mock.patch("os.rename", replace):
-            done = CliRunner().invoke(app, ["split", "m.onnx", "-o", "out", "--stages", "2"])
+            done = CliRunner().invoke(
+                application(), ["split", "m.onnx", "-o", "out", "--stages", "2"]
+            )
         if done.exit_code == 0:
             break
         assert "No space left" in done.output

@@ -15,7 +15,7 @@ from support import cli, names
 from typer.testing import CliRunner
 
 import onnxlink
-from onnxlink.cli.app import app
+from onnxlink.cli.app import application
 
 # Inference gives no rank to what a Loop carries.
 pytestmark = pytest.mark.filterwarnings(
@@ -62,7 +62,7 @@ def test_splitting_and_linking_back_keeps_the_outputs(model, data):
         source, back = Path(folder, "m.onnx"), Path(folder, "back.onnx")
         onnx.save(model, source)
         arguments = ["split", source, "-o", folder, *draw_cuts(model, data)]
-        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        done = CliRunner().invoke(application(), list(map(str, arguments)), catch_exceptions=False)
         if "The least that works" in done.output:
             reject()
         assert done.exit_code == 0, done.output

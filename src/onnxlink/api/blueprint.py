@@ -10,13 +10,10 @@ from onnx import TypeProto
 
 from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError
-from onnxlink.api.builder import Builder
-from onnxlink.api.control import for_each
+from onnxlink.api.builder import Builder, offered
 from onnxlink.api.model import Model, artifact_of
 from onnxlink.api.spelling import split_at_equals, split_end
 from onnxlink.check.ports import PORT_ADVICE
-from onnxlink.glue.fitting import has_open_ports
-from onnxlink.glue.placing import offering
 from onnxlink.graph import types
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.index import stable_order
@@ -24,6 +21,7 @@ from onnxlink.linking.chain import WireFinder
 from onnxlink.linking.parts import End, Feed
 from onnxlink.linking.wiring import Wiring, inputs_matching
 from onnxlink.origins.artifact import Artifact
+from onnxlink.origins.single import has_open_ports
 
 
 def name_parts(parts: Sequence[tuple[str | None, Artifact]]) -> dict[str, Artifact]:
@@ -60,6 +58,8 @@ class Blueprint:
         if not self.parts:
             raise LinkError("There is nothing to link: give at least one model.")
         for name in patterns.select(self.each, self.parts, "part"):
+            from onnxlink.api.control import for_each
+
             self.parts[name] = artifact_of(for_each(Model(self.parts[name])))
         self._read_strings()
         builder = Builder()
@@ -83,7 +83,7 @@ class Blueprint:
             name, target = self._split(text, "NAME=PART.IN")
             self._feeds[target.part or ""].append((End(None, name), target.name))
         self._declared = {
-            name: feedable_inputs(offering(artifact, len(self._feeds[name])).proto)
+            name: feedable_inputs(offered(artifact, len(self._feeds[name])).proto)
             for name, artifact in self.parts.items()
         }
         self._cast = {
@@ -111,7 +111,7 @@ class Blueprint:
             previous = next(reversed(wiring.parts.values()), None)
             count = len(bound) + (0 if previous is None else len(previous.graph.output))
             return finder.find_by_position(
-                part, offering(artifact, count, with_optional=False), bound
+                part, offered(artifact, count, with_optional=False), bound
             )
         casts = {name for name in self._declared[part] if End(part, name) in self._cast}
         return finder.find(part, artifact.skeleton, bound, casts)

@@ -10,12 +10,10 @@ from onnx import TensorProto, TypeProto
 from onnxlink._errors import LinkError, suggestion
 from onnxlink._patterns import filled, select
 from onnxlink._report import Report
-from onnxlink.api.finishing import finished_link
 from onnxlink.api.handles import Value, feed_of
+from onnxlink.api.links import finished_link
 from onnxlink.api.model import Model
 from onnxlink.api.spelling import split_end, split_output
-from onnxlink.glue.fitting import has_open_ports, is_glue, untyped_inputs
-from onnxlink.glue.placing import placed, with_constants
 from onnxlink.graph import types
 from onnxlink.graph.edit import repeat_outputs
 from onnxlink.linking import linker
@@ -26,8 +24,9 @@ from onnxlink.linking.wiring import Chosen, Wiring
 from onnxlink.opsets.versions import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.link import Wired
-from onnxlink.passes import merge_common as merging
+from onnxlink.origins.single import has_open_ports, is_glue, untyped_inputs
 from onnxlink.showing.diagram import Diagram
+from onnxlink.storage.skeleton import Skeleton
 
 Outputs = Mapping[str, Value | str] | Iterable[Value | str] | Value | str
 
@@ -53,6 +52,8 @@ class Builder:
         """Glue takes its types here. `outputs` is the number that an operator is to have."""
         constants = constants or {}
         if is_glue(artifact):
+            from onnxlink.glue.placing import placed
+
             unbound = {input_: Feed(End(None, input_)) for input_ in untyped_inputs(artifact)}
             sources = dict(feeds) if has_open_ports(artifact) else unbound | dict(feeds)
             fed = {input_: self._type_for_glue(feed) for input_, feed in sources.items()}
@@ -63,7 +64,10 @@ class Builder:
                 ends = [feed.source for feed in feeds.values() if feed.source.part]
                 advice = [behind_zipmap(parts[end.part or ""], end.name) for end in ends]
                 raise LinkError(" ".join([str(error), *filter(None, advice)])) from None
-        artifact = with_constants(artifact, name, constants)
+        if constants:
+            from onnxlink.glue.placing import with_constants
+
+            artifact = with_constants(artifact, name, constants)
         self.wiring.add(name, artifact.skeleton, feeds, is_glue=is_glue(artifact))
         self.artifacts[name] = artifact
 
@@ -109,11 +113,15 @@ class Builder:
             ends = [End(part.name, value.name) for part in parts for value in part.graph.output]
             repeat_outputs(linked.skeleton.proto.graph, [final[e] for e in ends if e in final])
         if merge_common:
-            merged, moved = merging.merge_common(linked.skeleton)
+            from onnxlink.passes.merge_common import merge_common as merge
+
+            merged, moved = merge(linked.skeleton)
             report.add(merged)
             names = {end: moved.get(name, name) for end, name in names.items()}
         elif _share_a_value(parts):
-            report.add(merging.advice_on_merging(linked.skeleton))
+            from onnxlink.passes.merge_common import advice_on_merging
+
+            report.add(advice_on_merging(linked.skeleton))
         origin = Wired(parts, dict(self.artifacts), named, names)
         artifact = Artifact(linked.skeleton, origin, "pipeline")
         return finished_link(artifact, report, dedupe=dedupe, verified=verify)
@@ -154,6 +162,15 @@ class Builder:
             else:
                 raise LinkError(f"The name {name!r} needs as many * as {str(feed.source)!r} has.")
         return found
+
+
+def offered(part: Artifact, count: int, *, with_optional: bool = True) -> Skeleton:
+    """A part with its ports. An operator has them for `count` values."""
+    if not is_glue(part):
+        return part.skeleton
+    from onnxlink.glue.placing import offering
+
+    return offering(part, count, with_optional=with_optional)
 
 
 def _share_a_value(parts: Iterable[WiredPart]) -> bool:

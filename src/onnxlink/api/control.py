@@ -7,9 +7,8 @@ from collections.abc import Iterable, Mapping
 from onnxlink._errors import about, listing
 from onnxlink._patterns import as_list, select
 from onnxlink._report import Report
-from onnxlink.api.finishing import finished_link
+from onnxlink.api.links import finished_link
 from onnxlink.api.model import Model, Source, artifact_of, label_of
-from onnxlink.glue.fitting import is_glue
 from onnxlink.graph.edit import repeat_outputs
 from onnxlink.linking.control.for_each import inputs_with_rows, link_for_each
 from onnxlink.linking.control.loop import link_loop
@@ -20,6 +19,7 @@ from onnxlink.opsets.versions import Opset, requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.for_each import Repeated
 from onnxlink.origins.loop import Looped
+from onnxlink.origins.single import is_glue
 from onnxlink.origins.switch import Switched
 from onnxlink.storage.damage import deepening
 

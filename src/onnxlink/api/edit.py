@@ -16,12 +16,12 @@ from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of, part_of
 from onnxlink.check.faults import check_against, new_misfit
 from onnxlink.check.ports import PORT_ADVICE
-from onnxlink.glue.fitting import fitted, is_glue
 from onnxlink.graph.imports import feedable_inputs
 from onnxlink.graph.index import Index
 from onnxlink.origins.artifact import Artifact, Origin
 from onnxlink.origins.edit import Edited
 from onnxlink.origins.ports import Ported, Rebatched
+from onnxlink.origins.single import is_glue
 from onnxlink.passes.descriptions import require_no_training_info
 from onnxlink.passes.drop_guards import drop_proved_guards
 from onnxlink.passes.edit.bind import bind_values, withdraw_declarations
@@ -186,6 +186,8 @@ def _insert(
     typed: dict[tuple[Artifact, bytes], Artifact] = {}
 
     def fit(value: str, type_: TypeProto) -> Skeleton:
+        from onnxlink.glue.fitting import fitted
+
         if (key := (asked[value], type_.SerializeToString())) not in typed:
             typed[key] = fitted(asked[value], [type_])
         inserted[value] = typed[key]

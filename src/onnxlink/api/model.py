@@ -7,16 +7,14 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from onnx import ModelProto
+from onnx import FunctionProto, ModelProto
 
 from onnxlink._errors import LinkError, about, listing
 from onnxlink._report import Report
 from onnxlink._text import counted, readable_size
-from onnxlink.glue.fitting import standalone
-from onnxlink.glue.functions import Function, function_artifact, is_function
 from onnxlink.graph.walk import node_count
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.single import Given
+from onnxlink.origins.single import Given, ScriptFunction, is_glue
 from onnxlink.passes.normalize import normalize
 from onnxlink.storage import reader, writer
 from onnxlink.storage.skeleton import Skeleton
@@ -51,7 +49,7 @@ class Model:
         `max_data_bytes` they go to numbered files of at most that size, and a larger tensor gets a
         file to itself.
         """
-        skeleton = standalone(self._artifact).skeleton
+        skeleton = artifact_of(self).skeleton
         writer.write(skeleton, path, writer.Options(external_data, max_data_bytes))
 
     def to_proto(self) -> ModelProto:
@@ -69,7 +67,7 @@ class Model:
         return f"<onnxlink.Model ({listing(inputs)}) -> ({listing(outputs)}), {size}>"
 
 
-Source = str | os.PathLike[str] | ModelProto | Model | Function
+Source = str | os.PathLike[str] | ModelProto | Model | FunctionProto | ScriptFunction
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -83,12 +81,18 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 def artifact_of(source: Source) -> Artifact:
     """A model on its own. Glue that lacks types is an error."""
-    return standalone(part_of(source))
+    if not is_glue(part := part_of(source)):
+        return part
+    from onnxlink.glue.fitting import standalone
+
+    return standalone(part)
 
 
 def part_of(source: Source) -> Artifact:
     """A model, or glue that will take its types from the place where it is used."""
-    if is_function(source):
+    if isinstance(source, FunctionProto | ScriptFunction):
+        from onnxlink.glue.functions import function_artifact
+
         artifact = function_artifact(source)
         return replace(artifact, name=as_identifier(artifact.name))
     if isinstance(source, Model):

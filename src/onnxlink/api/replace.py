@@ -8,10 +8,9 @@ from onnxlink._errors import LinkError, about
 from onnxlink.api.finishing import finished
 from onnxlink.api.model import Model, Source, artifact_of, label_of, part_of
 from onnxlink.check.faults import check_against
-from onnxlink.glue.fitting import is_glue
 from onnxlink.glue.substitutes import Substitute
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.single import Replaced
+from onnxlink.origins.single import Replaced, is_glue
 from onnxlink.passes.replace import replace as replace_pass
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
@@ -11,21 +12,6 @@ from typer.core import TyperCommand, TyperGroup
 
 import onnxlink
 from onnxlink.cli import terminal
-from onnxlink.cli.commands import (
-    convert,
-    diff,
-    edit,
-    extract,
-    inline,
-    inspect,
-    link,
-    lower,
-    outline,
-    replace,
-    simplify,
-    split,
-    switch,
-)
 from onnxlink.cli.sources import files_read
 
 
@@ -48,57 +34,53 @@ class _Command(_BareSwitches, TyperCommand):
     pass
 
 
-app = typer.Typer(
-    cls=_Group,
-    help="A linker for ONNX models: join them, take them apart, convert and compare them.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
 # By group: each command, and the arguments of an example.
-_COMMANDS: dict[str, dict[Callable[..., None], str]] = {
+_COMMANDS = {
     "Join": {
-        link.chain: "pre.onnx net.onnx op:Softmax -o all.onnx",
-        link.link: "a.onnx b.onnx --wire a.y=b.x -o all.onnx",
-        switch.switch: "cached past.onnx first.onnx -o one.onnx",
+        "chain": "pre.onnx net.onnx op:Softmax -o all.onnx",
+        "link": "a.onnx b.onnx --wire a.y=b.x -o all.onnx",
+        "switch": "cached past.onnx first.onnx -o one.onnx",
+    },
+    "Flatten and convert": {
+        "inline": "net.onnx -o flat.onnx",
+        "simplify": "net.onnx -o lean.onnx",
+        "lower": "llm.onnx --forbid Einsum -o plain.onnx",
+        "convert": "net.onnx --opset 13 -o old.onnx",
+        "outline": "vit.onnx --scope ViTLayer -o folded.onnx",
     },
     "Take apart and change": {
-        extract.extract: "net.onnx --to pooled -o backbone.onnx",
-        split.split: "llm.onnx --stages 3 -o stages",
-        edit.edit: "net.onnx --fix batch=1 -o static.onnx",
-        replace.replace: "net.onnx Gelu=gelu.onnx -o new.onnx",
+        "extract": "net.onnx --to pooled -o backbone.onnx",
+        "split": "llm.onnx --stages 3 -o stages",
+        "edit": "net.onnx --fix batch=1 -o static.onnx",
+        "replace": "net.onnx Gelu=gelu.onnx -o new.onnx",
     },
-    "Convert": {
-        convert.convert: "net.onnx --opset 13 -o old.onnx",
-        inline.inline: "net.onnx -o flat.onnx",
-        simplify.simplify: "net.onnx -o lean.onnx",
-        lower.lower: "llm.onnx --forbid Einsum -o plain.onnx",
-        outline.outline: "vit.onnx --scope ViTLayer -o folded.onnx",
-    },
-    "Look and compare": {
-        inspect.inspect: "net.onnx --scopes",
-        diff.diff: "net.onnx quantized.onnx",
-    },
+    "Look and compare": {"inspect": "net.onnx --scopes", "diff": "net.onnx quantized.onnx"},
 }
 
-for group, commands in _COMMANDS.items():
-    for command, arguments in commands.items():
-        example = f"onnxlink {command.__name__} {arguments}"
-        register = app.command(
-            cls=_Command,
-            rich_help_panel=group,
-            short_help=f"{command.__doc__} Example: {example}",
-            epilog=f"Example: {example}",
-        )
-        register(command)
+
+def application(wanted: str = "") -> typer.Typer:
+    """With only the command `wanted`, if that is one, since building them all takes a while."""
+    app = typer.Typer(
+        cls=_Group,
+        help="A linker for ONNX models: inline functions, join models, and fit them to a runtime.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    rows = [(group, *row) for group, commands in _COMMANDS.items() for row in commands.items()]
+    for group, name, arguments in [row for row in rows if row[1] == wanted] or rows:
+        module = import_module(f"onnxlink.cli.commands.{'link' if name == 'chain' else name}")
+        example = f"Example: onnxlink {name} {arguments}"
+        app.command(cls=_Command, rich_help_panel=group, epilog=example)(getattr(module, name))
+    return app
 
 
 def main() -> None:
     with terminal.usable_streams():
         # On Windows, globs and `%NAME%` would be expanded against files and variables.
-        app(prog_name="onnxlink", windows_expand_args=False)
+        application(*sys.argv[1:2])(prog_name="onnxlink", windows_expand_args=False)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -107,7 +89,6 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")

@@ -7,20 +7,22 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from onnxlink._report import fold_runs
 from onnxlink._text import counted, printable, readable_size
 from onnxlink.api.model import Model, artifact_of
-from onnxlink.cli import terminal, verify
+from onnxlink.cli import terminal
 from onnxlink.cli.settings import Delivery
 from onnxlink.cli.sources import files_read
 from onnxlink.graph.walk import node_count
-from onnxlink.showing import drawing, summary
+from onnxlink.showing import summary
 from onnxlink.showing.diagram import Diagram
 from onnxlink.storage import destination, staging, writer
 from onnxlink.storage.skeleton import Skeleton
-from onnxlink.verifying.verify import Verification
+
+if TYPE_CHECKING:
+    from onnxlink.verifying.verify import Verification
 
 MOST_LINES_OF_A_KIND = 8
 
@@ -63,7 +65,9 @@ def verified_if_asked(
 ) -> Verification | None:
     if not settings.verifies:
         return None
-    return verify.verify_result(model, settings, staged.path if staged else None)
+    from onnxlink.cli.verify import verify_result
+
+    return verify_result(model, settings, staged.path if staged else None)
 
 
 def result_data(
@@ -77,7 +81,16 @@ def result_data(
         "nodes": node_count(skeleton.proto),
         "weight_bytes": skeleton.weight_bytes(),
         "written": [] if staged is None else list(map(str, staged.targets)),
-        "verification": None if outcome is None else verify.as_data(outcome),
+        "verification": None if outcome is None else _as_data(outcome),
+    }
+
+
+def _as_data(outcome: Verification) -> dict[str, Any]:
+    return {
+        "verified": outcome.verified,
+        "reason": outcome.reason,
+        "differences": dict(outcome.differences),
+        "shown": list(outcome.shown),
     }
 
 
@@ -92,7 +105,9 @@ def staged_files(
     keep = [*files_read, *filter(None, [settings.inputs_file]), *(settings.custom_ops or ())]
     with ExitStack() as stack:
         if settings.diagram is not None:
-            picture = drawing.render(draw(), settings.diagram)
+            from onnxlink.showing.drawing import render
+
+            picture = render(draw(), settings.diagram)
             destination.require_unused(settings.diagram, source, keep)
             stack.enter_context(
                 staging.staged_file(

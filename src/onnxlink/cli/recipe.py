@@ -17,10 +17,10 @@ from onnxlink.api.glue import parse
 from onnxlink.api.model import Model, artifact_of, as_identifier, load, part_of
 from onnxlink.api.spelling import split_output
 from onnxlink.cli.settings import Choices, Delivery, overruled
-from onnxlink.cli.sources import files_read, is_recipe
+from onnxlink.cli.sources import files_read, is_recipe, is_spelled_operator
 from onnxlink.cli.table import Table
 from onnxlink.glue.header import DEFAULT_OPSET
-from onnxlink.glue.operators import is_spelled_operator, spelled_operator
+from onnxlink.glue.operators import spelled_operator
 
 FORMAT = 1
 
@@ -146,7 +146,7 @@ class Recipe:
             is_chain=bool(table.get("chain", bool)),
             **{key: table.strings(key) for key in _PIPELINE if key != "chain"},
         )
-        return built(blueprint, choices)
+        return choices.built(blueprint)
 
     def _switch(self, table: Table, choices: Choices) -> Model:
         table.require_only(_SWITCH)
@@ -194,20 +194,11 @@ class Recipe:
                     )
             inner.require_only([*_KINDS, *_PIPELINE, *_ANY_LEVEL, "text"])
             return self._build(inner, choices)
-        if is_spelled_operator(value) and not (table.folder / value).exists():
+        if is_spelled_operator(value, table.folder):
             return Model(spelled_operator(value))
         path = table.path(key)
         assert path is not None
         return Recipe(path, self).build(choices) if is_recipe(path) else load(path)
-
-
-def built(blueprint: Blueprint, choices: Choices) -> Model:
-    return blueprint.wired().build(
-        choices.outputs,
-        opset=choices.opset,
-        dedupe=choices.dedupe is not False,
-        merge_common=bool(choices.merge_common),
-    )
 
 
 def _choices(table: Table, given: Choices) -> Choices:
@@ -233,4 +224,4 @@ def _with_outputs(model: Model, name: str, choices: Choices) -> Model:
         new, value = ("", text) if pair is None else (f"{pair[0]}=", pair[1])
         value = value if value in own else value.removeprefix(f"{part}.")
         outputs.append(f"{new}{part}.{value}")
-    return built(Blueprint({part: artifact_of(model)}), replace(choices, outputs=outputs))
+    return replace(choices, outputs=outputs).built(Blueprint({part: artifact_of(model)}))

@@ -5,12 +5,16 @@ None means "not said", and leaves the choice to a recipe.
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from onnxlink.cli import options
 from onnxlink.cli.options import VERIFYING, WRITING, Texts, flag, size_flag, toggle, with_flags
+
+if TYPE_CHECKING:
+    from onnxlink.api.blueprint import Blueprint
+    from onnxlink.api.model import Model
 
 _OUTPUT = "An output or inner value to keep. Default: all unread outputs."
 _MERGE_COMMON = "Compute once what several parts compute alike."
@@ -33,6 +37,14 @@ class Choices:
     opset: options.Opset = None  # a recipe may give one for each domain
     dedupe: options.Dedupe = None
     merge_common: Annotated[bool | None, toggle("--merge-common", _MERGE_COMMON)] = None
+
+    def built(self, blueprint: "Blueprint") -> "Model":
+        return blueprint.wired().build(
+            self.outputs,
+            opset=self.opset,
+            dedupe=self.dedupe is not False,
+            merge_common=bool(self.merge_common),
+        )
 
 
 @dataclass(frozen=True)

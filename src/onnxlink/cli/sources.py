@@ -24,14 +24,20 @@ def is_recipe(path: str | Path) -> bool:
     return Path(path).suffix.lower() == ".toml"
 
 
-def model_of(argument: str | Path) -> onnxlink.Model:
-    from onnxlink.api.model import Model, load
-    from onnxlink.cli.recipe import Recipe
-    from onnxlink.glue.operators import is_spelled_operator, spelled_operator
+def is_spelled_operator(text: str, folder: Path) -> bool:
+    return text.startswith("op:") and not (folder / text).exists()
 
-    if is_spelled_operator(str(argument)) and not Path(argument).exists():
-        return Model(spelled_operator(str(argument)))
-    return Recipe(Path(argument)).build() if is_recipe(argument) else load(argument)
+
+def model_of(argument: str | Path) -> onnxlink.Model:
+    if is_spelled_operator(str(argument), Path()):
+        from onnxlink.glue.operators import spelled_operator
+
+        return onnxlink.Model(spelled_operator(str(argument)))
+    if is_recipe(argument):
+        from onnxlink.cli.recipe import Recipe
+
+        return Recipe(Path(argument)).build()
+    return onnxlink.load(argument)
 
 
 def model_at_opset(source: Path, opset: int | None) -> onnxlink.Model:

@@ -39,15 +39,6 @@ def verify_result(model: Model, settings: Delivery, staged: Path | None) -> Veri
     return outcome
 
 
-def as_data(outcome: Verification) -> dict[str, Any]:
-    return {
-        "verified": outcome.verified,
-        "reason": outcome.reason,
-        "differences": dict(outcome.differences),
-        "shown": list(outcome.shown),
-    }
-
-
 def read_inputs(path: Path | None) -> dict[str, Any]:
     if path is None:
         return {}

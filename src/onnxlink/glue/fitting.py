@@ -18,27 +18,12 @@ from onnxlink.graph.constants import tensor_named
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.imports import set_versions, used_domains, versions_of
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.single import Glued
+from onnxlink.origins.single import Glued, untyped_inputs
 from onnxlink.passes.inline import Inlining, inline
 from onnxlink.storage.skeleton import Skeleton
 
 # What is wired to an input: its type, or a constant whose values inference may use, or nothing.
 Fed = TypeProto | TensorProto | None
-
-
-def is_glue(artifact: Artifact) -> bool:
-    """True after fitting too."""
-    return isinstance(artifact.origin, Glued)
-
-
-def has_open_ports(artifact: Artifact) -> bool:
-    """True if it is an operator, which takes as many values as the place where it is used has."""
-    return isinstance(artifact.origin, Glued) and artifact.origin.form == "operator"
-
-
-def untyped_inputs(artifact: Artifact) -> list[str]:
-    inputs = artifact.graph.input if is_glue(artifact) else ()
-    return [value.name for value in inputs if not types.is_known(value.type)]
 
 
 def standalone(artifact: Artifact) -> Artifact:

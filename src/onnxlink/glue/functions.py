@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol, TypeGuard
+from typing import Any
 
 from onnx import FunctionProto, ModelProto
 
@@ -12,24 +12,11 @@ from onnxlink.glue.ports import set_ports
 from onnxlink.graph.calls import callee_id, function_id
 from onnxlink.graph.names import Names
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.single import Glued
+from onnxlink.origins.single import Glued, ScriptFunction
 from onnxlink.storage.skeleton import Skeleton
 
 
-class ScriptFunction(Protocol):
-    """What `onnxscript.script` returns. The package itself is never imported."""
-
-    def to_function_proto(self) -> FunctionProto: ...
-
-
-Function = FunctionProto | ScriptFunction
-
-
-def is_function(source: object) -> TypeGuard[Function]:
-    return isinstance(source, FunctionProto) or hasattr(source, "to_function_proto")
-
-
-def function_artifact(source: Function) -> Artifact:
+def function_artifact(source: FunctionProto | ScriptFunction) -> Artifact:
     """A graph that calls the function once. It has the functions that a script calls too."""
     function = _proto_of(source)
     if not function.name or not function.output:
@@ -52,11 +39,11 @@ def called_function(artifact: Artifact) -> FunctionProto | None:
     return next(each for each in artifact.skeleton.proto.functions if function_id(each) == wanted)
 
 
-def _proto_of(source: Function) -> FunctionProto:
+def _proto_of(source: FunctionProto | ScriptFunction) -> FunctionProto:
     return source if isinstance(source, FunctionProto) else source.to_function_proto()
 
 
-def _called_by(source: Any) -> list[Function]:
+def _called_by(source: Any) -> list[FunctionProto | ScriptFunction]:
     """Directly or not. Older versions of onnxscript give protos, and newer ones scripts."""
     find = getattr(getattr(source, "function_ir", None), "get_called_functions", None)
     return [] if find is None else list(find().values())

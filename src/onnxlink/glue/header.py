@@ -14,7 +14,7 @@ from onnxlink.graph.imports import (
     versions_of,
 )
 from onnxlink.graph.ir import lowest_version
-from onnxlink.opsets.steps import ML
+from onnxlink.opsets.versions import ML
 
 # These never change, so that glue keeps its meaning.
 DEFAULT_OPSET = 21

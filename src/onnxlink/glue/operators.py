@@ -15,13 +15,11 @@ from onnxlink.glue.header import DEFAULT_OPSET, complete_header
 from onnxlink.glue.ports import set_operator_ports
 from onnxlink.glue.text import PARSE_FAILURES, STRING, parser_complaint
 from onnxlink.graph.imports import Versions, canonical, versions_of
-from onnxlink.opsets.steps import JUDGED
-from onnxlink.opsets.versions import requested_versions
+from onnxlink.opsets.versions import JUDGED, requested_versions
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.single import Glued
 from onnxlink.storage.skeleton import Skeleton
 
-_PREFIX = "op:"
 _SPELLING = re.compile(r"op:\s*(?:([\w.-]+)\.)?(\w+)\s*(<.*>)?\s*", re.DOTALL)
 _STRING_OR_WORD = re.compile(rf"{STRING}|=\s*(?!inf\b|nan\b)([A-Za-z_]\w*)\s*(?=[,>])")
 
@@ -45,10 +43,6 @@ def operator(
         check_attributes(node, schema)
     set_operator_ports(model)
     return Artifact(Skeleton.borrowing(model), Glued("operator"), op_type)
-
-
-def is_spelled_operator(text: str) -> bool:
-    return text.startswith(_PREFIX)
 
 
 def spelled_operator(text: str) -> Artifact:

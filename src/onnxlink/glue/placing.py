@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 
 from onnxlink._errors import LinkError
 from onnxlink.check.ports import PORT_ADVICE, require_fit
-from onnxlink.glue.fitting import Fed, fitted, has_open_ports, is_glue, untyped_inputs
+from onnxlink.glue.fitting import Fed, fitted
 from onnxlink.glue.ports import set_operator_ports
 from onnxlink.graph import schemas, types
 from onnxlink.graph.constants import tensor_named
@@ -18,7 +18,7 @@ from onnxlink.graph.edit import remove_initializers, remove_inputs
 from onnxlink.graph.imports import FIRST_IR_WITH_CONSTANT_INITIALIZERS, feedable_inputs, versions_of
 from onnxlink.linking.parts import End
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.single import Bound
+from onnxlink.origins.single import Bound, has_open_ports, is_glue, untyped_inputs
 from onnxlink.passes.weights import stored
 from onnxlink.storage.skeleton import Skeleton
 

@@ -18,6 +18,7 @@ from onnxlink.graph.imports import feedable_inputs, set_versions, versions_of
 from onnxlink.graph.schemas import FIRST_SOFTMAX_OF_ONE_AXIS
 from onnxlink.graph.walk import initializer_names
 from onnxlink.origins.artifact import Artifact
+from onnxlink.origins.single import has_open_ports, is_glue
 from onnxlink.passes.host import has_custom_operator
 from onnxlink.passes.replace.placing import Fit
 from onnxlink.passes.replace.sites import Port, Site, signature
@@ -27,9 +28,9 @@ from onnxlink.storage.skeleton import Skeleton
 class Substitute:
     def __init__(self, artifact: Artifact, host: Skeleton) -> None:
         self.name, self.model = artifact.name, artifact.skeleton.proto
-        self._is_operator = fitting.has_open_ports(artifact)
+        self._is_operator = has_open_ports(artifact)
         self._function = called_function(artifact)
-        self._artifact = _at_home_in(host, artifact) if fitting.is_glue(artifact) else artifact
+        self._artifact = _at_home_in(host, artifact) if is_glue(artifact) else artifact
         self._inputs, self._outputs = _ports_of(artifact.skeleton)
         self._defaulted = set(initializer_names(artifact.graph))
         self._fitted: dict[Hashable, Skeleton] = {}
@@ -120,7 +121,7 @@ class Substitute:
     def _skeleton_for(
         self, site: Site, given: Sequence[Port], attributes: Sequence[AttributeProto]
     ) -> Skeleton:
-        if not fitting.is_glue(self._artifact):
+        if not is_glue(self._artifact):
             return self._artifact.skeleton
         count = None
         if self._is_operator:

@@ -9,7 +9,7 @@ from onnx import ModelProto, TensorProto, parser
 from onnxlink._errors import LinkError, about
 from onnxlink._text import printable
 from onnxlink.glue.checking import check_and_mend
-from onnxlink.glue.fitting import fitted, untyped_inputs
+from onnxlink.glue.fitting import fitted
 from onnxlink.glue.header import DEFAULT_OPSET, complete_header
 from onnxlink.graph import types
 from onnxlink.graph.arrays import as_element_type
@@ -17,7 +17,7 @@ from onnxlink.graph.index import Index
 from onnxlink.graph.walk import model_nodes, tensors
 from onnxlink.opsets.versions import requested_versions
 from onnxlink.origins.artifact import Artifact
-from onnxlink.origins.single import Glued
+from onnxlink.origins.single import Glued, untyped_inputs
 from onnxlink.storage.skeleton import Skeleton
 
 STRING = r'"(?:[^"\\]|\\.)*"'

@@ -11,10 +11,9 @@ from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.imports import ANY_DEFAULT_OPSET, Versions, versions_of
 from onnxlink.linking.parts import WiredPart
-from onnxlink.opsets import steps
 from onnxlink.opsets.gaps import may_load
 from onnxlink.opsets.kernels import newest_loaded
-from onnxlink.opsets.versions import convertible, operator_versions, rough_size
+from onnxlink.opsets.versions import JUDGED, convertible, operator_versions, rough_size
 from onnxlink.passes.convert import convert
 from onnxlink.passes.retarget import keep_loading, with_nearest
 from onnxlink.rewrite.refusal import ConversionError, opset_name
@@ -82,7 +81,7 @@ class Reconciler:
             # A classical model uses no default operator, and still decides by what it imports.
             biggest, imported = main, versions_of(main.skeleton.proto).get("", 0)
             preferred = max(imported, ANY_DEFAULT_OPSET, floor)
-        span = convertible(domain) if domain in steps.JUDGED else versions
+        span = convertible(domain) if domain in JUDGED else versions
         # Going below every part's own version is the last resort.
         others = sorted(span, key=lambda v: v if v >= versions[0] else 1000 - v)
         small_first = sorted(users, key=lambda part: part is biggest)

@@ -14,8 +14,9 @@ from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.imports import versions_of
 from onnxlink.infer.context import Context, TooMuchWorkError
 from onnxlink.infer.facts import Facts
-from onnxlink.opsets import kernels, steps
+from onnxlink.opsets import kernels
 from onnxlink.opsets.kernels import Support
+from onnxlink.opsets.versions import JUDGED
 from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
@@ -87,7 +88,7 @@ def _typed_operators(
     context: Context,
 ) -> Iterator[tuple[str, str, int, tuple[tuple[str, str], ...]]]:
     for (domain, op_type, version, inputs, *_), outcome in context.outcomes.items():
-        if domain in steps.JUDGED and (schema := schemas.schema_at(domain, op_type, version)):
+        if domain in JUDGED and (schema := schemas.schema_at(domain, op_type, version)):
             ports = [
                 *zip(schema.inputs, inputs, strict=False),
                 *zip(schema.outputs, outcome.outputs, strict=False),

@@ -6,10 +6,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import compress, count
+from typing import TYPE_CHECKING
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx.defs import OpSchema
 
 from onnxlink._errors import Inexact
+from onnxlink._stack import lazy
 from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, function_id
 from onnxlink.graph.imports import (
@@ -26,14 +29,16 @@ from onnxlink.graph.walk import root_graphs
 from onnxlink.infer.context import Context
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.surroundings import Surroundings
-from onnxlink.opsets.bodies.common import Body
-from onnxlink.opsets.body_templates import Expander
 from onnxlink.opsets.conformance import conformance_to
 from onnxlink.opsets.route import Route, route
 from onnxlink.rewrite.builder import Rewrite, apply, require
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.refusal import ConversionError, opset_name
 from onnxlink.rewrite.sweep import Sweep
+
+if TYPE_CHECKING:
+    from onnxlink.opsets.bodies.common import Body
+    from onnxlink.opsets.body_templates import Expander
 
 
 class Converter(Sweep):
@@ -52,10 +57,16 @@ class Converter(Sweep):
         self._movable = calls.functions if functions is None else functions
         concerned = [id_ for id_ in calls.functions if self._is_concerned(id_, calls, targets)]
         super().__init__(context, calls.reaching(concerned), targets)
-        self.expander = Expander(self._rewrite_schema_body, self._convert_replacement)
         self.rewritten: Counter[str] = Counter()
         self.blocked: list[tuple[FunctionProto, str]] = []  # those that stay, and why
+        self.has_added_constants = False
         self.has_new_nodes = False  # which may read a stale declaration
+
+    @lazy
+    def _expander(self) -> Expander:
+        from onnxlink.opsets.body_templates import Expander  # few conversions need a body
+
+        return Expander(self._rewrite_schema_body, self._convert_replacement)
 
     @property
     def has_work(self) -> bool:
@@ -65,7 +76,7 @@ class Converter(Sweep):
         model = self.model
         super().run()
         self._import_targets(model, root_graphs(model))
-        if self.rewritten or self.expander.has_added_constants:
+        if self.rewritten or self.has_added_constants:
             raise_ir_version(model, FIRST_IR_WITH_CONSTANT_INITIALIZERS)
         elif self._moves:
             raise_ir_version(model)
@@ -122,13 +133,18 @@ class Converter(Sweep):
             self.has_new_nodes |= [each.op_type for each in nodes] != [op_type]
         return nodes
 
+    def expanded_body(self, node: NodeProto, schema: OpSchema, place: Place) -> list[NodeProto]:
+        nodes = self._expander.expand(node, schema, place)
+        self.has_added_constants |= self._expander.has_added_constants
+        return nodes
+
     def written_out(self, node: NodeProto, body: Body, place: Place) -> list[NodeProto]:
         """The standard operators that a body of ours gives for `node`, at the targets."""
         rewrite = Rewrite(node, place)
         rewrite.domain, rewrite.version = "", body.opset
         rewrite.target = place.targets.setdefault("", ANY_DEFAULT_OPSET)
         apply(body.write, rewrite, node, place)
-        self.expander.has_added_constants = True
+        self.has_added_constants = True
         return self._convert_replacement(rewrite)
 
     def _follow(
@@ -183,7 +199,7 @@ class Converter(Sweep):
         schema = schemas.schema_at(node.domain, node.op_type, source)
         if place.may_rewrite and schema is not None and schemas.has_body(schema):
             try:
-                return self.expander.expand(node, schema, place)
+                return self.expanded_body(node, schema, place)
             except Inexact as second_reason:
                 reason = f"{reason}, and {second_reason}"
         versions = f"from {opset_name(node.domain, source)} to {target}"

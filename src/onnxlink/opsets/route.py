@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from onnx.defs import OpSchema
 
@@ -11,11 +12,13 @@ from onnxlink._errors import Inexact
 from onnxlink._text import brief
 from onnxlink.graph import schemas
 from onnxlink.graph.attributes import value_of
-from onnxlink.opsets import steps
-from onnxlink.opsets.bodies.dropped import SUCCESSORS
 from onnxlink.opsets.conformance import Conformance, narrowed_types
+from onnxlink.opsets.versions import JUDGED
 from onnxlink.rewrite.builder import Rewrite, Rule, refusing, require
 from onnxlink.rewrite.refusal import opset_name
+
+if TYPE_CHECKING:
+    from onnxlink.opsets.steps import Step
 
 NO_SUCH_OPERATOR = "has no such operator"
 
@@ -30,6 +33,9 @@ class Route:
 def route(domain: str, op_type: str, source: int, target: int) -> Route:
     if source == target:
         return Route()
+    from onnxlink.opsets import steps  # most commands convert nothing, and need no rule
+    from onnxlink.opsets.bodies.dropped import SUCCESSORS
+
     newest = schemas.newest_version(domain)
     if newest is None:
         return _refusal(target, f"nothing is known of how the custom domain {domain!r} changed")
@@ -54,7 +60,8 @@ def route(domain: str, op_type: str, source: int, target: int) -> Route:
         return _refusal(target, f"it came with {opset_name(domain, history[0].since_version)}")
     rules: list[tuple[int, Rule]] = []
     for older, newer in crossed if source < target else reversed(crossed):
-        if (rule := _rule(older, newer, going_up=source < target)) is not None:
+        step = steps.STEPS.get((domain, op_type, newer.since_version))
+        if (rule := _rule(step, older, newer, going_up=source < target)) is not None:
             rules.append((newer.since_version - (source > target), rule))
     if end is not None and end.min_input > start.min_input:
         rules.append((target, partial(_require_inputs, end.min_input)))
@@ -71,10 +78,11 @@ def _require_inputs(count: int, node: Rewrite) -> None:
     require(len(node.node.input) >= count, f"it needs {count} inputs there")
 
 
-def _rule(older: OpSchema | None, newer: OpSchema, *, going_up: bool) -> Rule | None:
+def _rule(
+    step: Step | None, older: OpSchema | None, newer: OpSchema, *, going_up: bool
+) -> Rule | None:
     version = newer.since_version
-    step = steps.STEPS.get((newer.domain, newer.name, version))
-    judged = steps.JUDGED.get(newer.domain, range(0))
+    judged = JUDGED.get(newer.domain, range(0))
     if version < judged.start:
         return refusing(f"conversion covers {opset_name(newer.domain, judged.start - 1)} and later")
     if step is None:

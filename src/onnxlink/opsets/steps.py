@@ -32,12 +32,8 @@ from onnxlink.opsets.rules.common import (
     renamed_to,
     without,
 )
+from onnxlink.opsets.versions import ML
 from onnxlink.rewrite.builder import Rule, refusing
-
-ML = "ai.onnx.ml"
-
-# The opsets whose steps have been read, text and all.
-JUDGED = {"": range(8, 30), ML: range(2, 6)}
 
 
 @dataclass(frozen=True)

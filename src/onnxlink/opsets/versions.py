@@ -9,12 +9,14 @@ from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.imports import Versions, canonical, versions_of
 from onnxlink.graph.walk import node_count
-from onnxlink.opsets import steps
 from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
 Opset = int | Mapping[str, int]
 
+ML = "ai.onnx.ml"
+# The opsets whose steps have been read for `steps.py`, text and all.
+JUDGED = {"": range(8, 30), ML: range(2, 6)}
 _NODE_WORTH = 100  # bytes, so that models without weights compare by their nodes
 
 
@@ -26,10 +28,8 @@ def requested_versions(opset: Opset | None) -> Versions:
     versions = {}
     for domain, version in asked:
         domain = canonical(domain)
-        if domain not in steps.JUDGED:
-            raise LinkError(
-                f"Only the default domain and {steps.ML} can be converted, not {domain!r}."
-            )
+        if domain not in JUDGED:
+            raise LinkError(f"Only the default domain and {ML} can be converted, not {domain!r}.")
         span = convertible(domain)
         if not is_whole_number(version) or version not in span:
             raise LinkError(
@@ -41,7 +41,7 @@ def requested_versions(opset: Opset | None) -> Versions:
 
 
 def convertible(domain: str) -> range:
-    return range(steps.JUDGED[domain].start - 1, (schemas.newest_version(domain) or 0) + 1)
+    return range(JUDGED[domain].start - 1, (schemas.newest_version(domain) or 0) + 1)
 
 
 def operator_versions(skeleton: Skeleton, calls: CallGraph) -> Versions:
@@ -66,5 +66,5 @@ def rough_size(skeleton: Skeleton) -> int:
     """Roughly the bytes of a model, to find the biggest part of a link."""
     model = skeleton.proto
     # Classical models keep their weights in attributes.
-    tables = sum(node.ByteSize() for node in model.graph.node if node.domain == steps.ML)
+    tables = sum(node.ByteSize() for node in model.graph.node if node.domain == ML)
     return skeleton.weight_bytes() + tables + _NODE_WORTH * node_count(model)

@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol, runtime_checkable
 
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import FunctionProto, ModelProto, TensorProto, numpy_helper
 
 from onnxlink._errors import listing
+from onnxlink.graph import types
 from onnxlink.origins.artifact import Artifact, Origin, Runner, Values
 from onnxlink.storage.skeleton import Skeleton
+
+
+@runtime_checkable
+class ScriptFunction(Protocol):
+    """What `onnxscript.script` returns. The package itself is never imported."""
+
+    def to_function_proto(self) -> FunctionProto: ...
 
 
 @dataclass(frozen=True)
@@ -74,3 +82,18 @@ class Replaced(Transformed):
 def variant(model: Artifact, skeleton: Skeleton) -> Artifact:
     """A changed copy of `model` that computes what it does."""
     return Artifact(skeleton, Transformed(model), model.name)
+
+
+def is_glue(artifact: Artifact) -> bool:
+    """True after fitting too."""
+    return isinstance(artifact.origin, Glued)
+
+
+def has_open_ports(artifact: Artifact) -> bool:
+    """True if it is an operator, which takes as many values as the place where it is used has."""
+    return isinstance(artifact.origin, Glued) and artifact.origin.form == "operator"
+
+
+def untyped_inputs(artifact: Artifact) -> list[str]:
+    inputs = artifact.graph.input if is_glue(artifact) else ()
+    return [value.name for value in inputs if not types.is_known(value.type)]

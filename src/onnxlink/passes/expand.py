@@ -17,7 +17,6 @@ from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name
 from onnxlink.graph.imports import Versions
 from onnxlink.infer.context import Context
 from onnxlink.opsets.bodies.from_onnx import declines_references, is_typed
-from onnxlink.opsets.bodies.runtime import runtime_bodies
 from onnxlink.opsets.node_converter import Converter
 from onnxlink.opsets.route import schema_with_body
 from onnxlink.passes.convert import run_converter
@@ -99,7 +98,7 @@ class ExpandingConverter(Converter):
                 if not self._expansion.may_fix_attributes:
                     is_tied = declines_references(node, schema, place.facts)
                     require(not is_tied, "its body depends on an attribute that each call gives")
-                nodes = self.expander.expand(node, schema, place)
+                nodes = self.expanded_body(node, schema, place)
         except Inexact as reason:
             self.unexpanded.append(f"Cannot expand {place.describe(node)}: {reason}.")
             return None
@@ -113,6 +112,8 @@ class ExpandingConverter(Converter):
         return nodes
 
     def _by_runtime_body(self, node: NodeProto, place: Place) -> list[NodeProto]:
+        from onnxlink.opsets.bodies.runtime import runtime_bodies
+
         *usual, last = runtime_bodies(node.domain, node.op_type)
         for body in usual:
             with suppress(Inexact):

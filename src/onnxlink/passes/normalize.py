@@ -23,7 +23,7 @@ from onnxlink.graph.imports import (
 from onnxlink.graph.index import Index
 from onnxlink.graph.types import forget_declared_unknowns, means_unknown
 from onnxlink.graph.walk import all_nodes
-from onnxlink.opsets.steps import ML
+from onnxlink.opsets.versions import ML
 from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 

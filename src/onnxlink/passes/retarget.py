@@ -11,12 +11,10 @@ from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph
 from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.infer.rules import SHAPE_READERS
-from onnxlink.opsets import steps
-from onnxlink.opsets.bodies.own import OWN_BODIES
 from onnxlink.opsets.gaps import Use, lost_support, why_it_does_not_load
 from onnxlink.opsets.kernels import Support
 from onnxlink.opsets.route import NO_SUCH_OPERATOR
-from onnxlink.opsets.versions import convertible
+from onnxlink.opsets.versions import JUDGED, convertible
 from onnxlink.passes.expand import Expansion, expand
 from onnxlink.passes.inline.limit import DEFAULT_MAX_NODES
 from onnxlink.passes.ir_version import lower
@@ -63,7 +61,7 @@ def with_nearest(
     error: ConversionError, target: int, source: int, attempt: Callable[[int], object]
 ) -> LinkError:
     """`error`, with the nearest version for which `attempt` raises nothing."""
-    if error.domain in steps.JUDGED:
+    if error.domain in JUDGED:
         others = [version for version in convertible(error.domain) if version != target]
         if error.reason.endswith(NO_SUCH_OPERATOR):  # staying put is then no way out
             others = [version for version in others if version != source]
@@ -98,5 +96,7 @@ def keep_loading(converted: Skeleton, source: Skeleton, report: Report) -> str |
 
 def _needs_body(use: Use, left: Support) -> bool:
     """A runtime would fall back on onnx's body, which is less accurate where we have our own."""
+    from onnxlink.opsets.bodies.own import OWN_BODIES
+
     has_body = any(map(schemas.has_body, schemas.history(use.domain, use.op_type)))
     return has_body and (left is Support.NONE or use.op_type in OWN_BODIES)

@@ -74,11 +74,10 @@ def link(
 def _link(models: list[str], wires: Wires, choices: Choices, *, is_chain: bool) -> onnxlink.Model:
     from onnxlink.api.blueprint import Blueprint, name_parts
     from onnxlink.api.model import part_of
-    from onnxlink.cli.recipe import built
 
     named = [(name, part_of(model_of(path))) for name, path in map(_split_model, models)]
     given = {key: texts or [] for key, texts in vars(wires).items()}
-    return built(Blueprint(name_parts(named), is_chain, **given), choices)
+    return choices.built(Blueprint(name_parts(named), is_chain, **given))
 
 
 def _split_model(text: str) -> tuple[str | None, str]:

@@ -125,7 +125,7 @@ class Lowerer(Converter):
             bodies = [] if domain else simpler_bodies(op_type)
         ways: list[Way] = [partial(self.written_out, node, body) for body in bodies]
         if (schema := schema_with_body(domain, op_type, version)) is not None:
-            ways.append(partial(self.expander.expand, node, schema))
+            ways.append(partial(self.expanded_body, node, schema))
         return ways
 
     def _shortest_first(
