@@ -119,7 +119,8 @@ class Report:
         yield from fold_runs(self.verification)
 
     def __str__(self) -> str:
-        return "\n".join(self.lines()) or "nothing changed"
+        otherwise = "only the opset changed" if self.total().converted else "nothing changed"
+        return "\n".join(self.lines()) or otherwise
 
     def _sections(self) -> dict[str, list[str]]:
         saving = f"{counted(self.equal_weights, 'equal weight')}, {readable_size(self.bytes_saved)}"
@@ -131,7 +132,7 @@ class Report:
             "inlined": [f"{name} ({counted(n, 'call')})" for name, n in self.inlined.items()],
             "expanded": [f"{name} ({counted(n, 'node')})" for name, n in self.expanded.items()],
             "kept": self.kept,
-            "converted": [_describe_conversion(conversion) for conversion in self.converted],
+            "converted": [_describe_conversion(each) for each in self.converted if each.rewritten],
             "wired": [f"{wire.source} -> {wire.target}: {wire.type}" for wire in self.wires],
             "guarded": self.guards,
             "shared": [f"{name} -> {', '.join(ends)}" for name, ends in self.shared.items()],
@@ -225,4 +226,4 @@ def _describe_conversion(conversion: Conversion) -> str:
 
 
 def _tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count} {name}" for name, count in counts.items()) or "no node"
+    return ", ".join(f"{count} {name}" for name, count in counts.items())

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import webencodings
 
-_LONGEST_VALUE = 40
+_LONGEST_VALUE, _LONGEST_WORD, _LONGEST_MESSAGE = 40, 120, 900
 _CONTINUATION = "\n  "
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?) ?(?:([kmgt])(i?))?b?", re.ASCII | re.IGNORECASE)
 
@@ -22,8 +22,19 @@ def printable(text: str) -> str:
 
 
 def printable_message(text: str) -> str:
-    """As `printable`, but a message may go on in indented lines."""
-    return _CONTINUATION.join(map(printable, text.split(_CONTINUATION)))
+    """As `printable`, but a message may go on in indented lines, and fits a screen."""
+    text = _CONTINUATION.join(map(printable, text.split(_CONTINUATION)))
+    if len(text) > _LONGEST_MESSAGE:
+        text = re.sub(r"\S+", lambda word: _shortened(word[0], _LONGEST_WORD), text)
+    return _shortened(text, _LONGEST_MESSAGE)
+
+
+def _shortened(text: str, most: int) -> str:
+    """Without its middle, since a message starts with the cause and ends with the way out."""
+    if len(text) <= most:
+        return text
+    end = most // 3
+    return f"{text[: most - end - 3]}...{text[-end:]}"
 
 
 def counted(count: int, noun: str) -> str:

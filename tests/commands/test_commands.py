@@ -20,6 +20,7 @@ from support import (
     unary,
 )
 
+import onnxlink
 from onnxlink.cli.app import application
 
 ADD = parse(
@@ -154,10 +155,11 @@ def test_dry_run_shows_the_plan_and_writes_nothing(here):
     )
     text = cli(*arguments).stdout
     assert all(
-        fact in text
-        for fact in ("a.y -> b.x: float[N,32]", "b: opset 13 to 18", "4.1 kB", "output    y")
+        fact in text for fact in ("a.y -> b.x: float[N,32]", "at opset 18", "4.1 kB", "output    y")
     )
+    assert "converted" not in text  # since no node was rewritten
     plan = json.loads(cli(*arguments, "--json", "--verify").stdout)
+    assert [(c["subject"], c["source"], c["target"]) for c in plan["converted"]] == [("b", 13, 18)]
     assert plan["wires"] == [{"source": "a.y", "target": "b.x", "type": "float[N,32]"}]
     assert (plan["bytes_saved"], plan["written"], plan["verification"]["verified"]) == (
         4096,
@@ -251,3 +253,13 @@ def test_a_plain_command_imports_no_verifier_glue_or_recipe_code(arguments, here
     assert (done.returncode, "onnxlink.storage.writer" in imported) == (0, True)
     unwanted = ("onnxlink.verifying", "onnxlink.glue", "onnxlink.cli.recipe", "onnxruntime")
     assert [name for name in imported if name.startswith(unwanted)] == []
+
+
+def test_an_error_fits_a_screen_and_keeps_its_cause_and_its_way_out():
+    long = unary("Neg", "x" * 5000)
+    with pytest.raises(onnxlink.LinkError) as error:
+        onnxlink.edit(long, rename={"y" * 5000: "z"})
+    assert len(str(error.value)) < 500
+    assert "No value matches" in str(error.value)
+    wordy = str(onnxlink.LinkError(f"The cause. {'More words. ' * 200}The way out."))
+    assert (len(wordy), wordy[:10], wordy[-12:]) == (900, "The cause.", "The way out.")

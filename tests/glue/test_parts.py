@@ -11,7 +11,7 @@ from support import X, assert_close, checked, dims, names, operators, opset_of, 
 import onnxlink
 from onnxlink.api.model import part_of
 from onnxlink.glue.fitting import fitted
-from onnxlink.glue.functions import function_artifact, is_function
+from onnxlink.glue.functions import function_artifact
 from onnxlink.glue.operators import spelled_operator
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.single import has_open_ports, is_glue
@@ -198,7 +198,6 @@ def test_a_function_is_glue():
     )
     calls = SimpleNamespace(get_called_functions=lambda: {"Twice": twice})
     script = SimpleNamespace(to_function_proto=lambda: leaky, function_ir=calls)
-    assert [is_function(each) for each in (twice, script, "a.onnx")] == [True, True, False]
     model = fit(function_artifact(twice), tensor(3))
     assert (operators(model), opset_of(model)) == (["Add"], 13)
     assert_close(

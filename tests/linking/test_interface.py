@@ -144,12 +144,13 @@ def test_a_report_names_a_change_of_opset_whoever_made_it(change):
     text = "g (float[N] x) => (float[N] y) { y = local.F(x) }"
     body = function("F (a) => (b) { b = ai.onnx.ml.Binarizer(a) }", 13)
     model = parse(text + body.replace('"local": 1', '"ai.onnx.ml": 1'), opset=13)
-    assert "opset 13 to 18" in str(change(model, opset=18).report)
+    assert str(change(model, opset=18).report) == "only the opset changed"
 
 
 def test_a_report_includes_what_was_done_to_its_parts():
-    converted = onnxlink.convert(unary("Neg", opset=13), 19)
-    assert "opset 13 to 19" in str(chain(converted, unary("Neg", opset=19)).report)
+    mean = parse("g (float[N] x) => (float[1] y) { y = ReduceMean <axes = [0]> (x) }", opset=13)
+    linked = chain(onnxlink.convert(mean, 19), unary("Neg", opset=19))
+    assert "opset 13 to 19 (1 ReduceMean rewritten)" in str(linked.report)
 
 
 def test_an_input_that_stays_is_not_reported_as_dropped(here):

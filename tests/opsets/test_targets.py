@@ -41,7 +41,7 @@ def test_the_biggest_part_stays_wherever_it_stands():
         for parts in [(big(opset), small), (small, big(opset))]:
             linked = onnxlink.chain(*parts)
             assert opset_of(checked(linked)) == opset
-            assert "converted relu" in str(linked.report)
+            assert [each.subject for each in linked.report.converted] == ["relu"]
 
 
 def test_otherwise_the_lowest_version_that_all_reach_is_taken_and_reported():

@@ -222,3 +222,12 @@ def test_a_copy_of_a_stage_keeps_its_weights(source):
     before = onnx.load("out/copy.onnx")
     cli("split", source, "-o", "out", "--stages", 3, "--no-external-data")
     assert onnx.load("out/copy.onnx") == before
+
+
+def test_the_report_of_many_stages_fits_a_screen(here):
+    nodes = " ".join(f"v{k + 1} = {('Neg', 'Abs')[k % 2]}(v{k})" for k in range(30))
+    source = save(parse(f"g (float[N] v0) => (float[N] v30) {{ {nodes} }}"), here / "m.onnx")
+    lines = cli("split", source, "--forbid", "Abs", "-o", "out", "--verify").stdout.splitlines()
+    assert len(lines) <= 24
+    assert "verified  30 of 30 stages" in lines
+    assert "stage_29" in cli("split", source, "--forbid", "Abs", "--dry-run").stdout

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from onnx import FunctionProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
-from onnxlink._errors import InvalidModelError, warn
+from onnxlink._errors import InvalidModelError, listing, warn
 from onnxlink.check.diagnosis import (
     Fault,
     Spot,
@@ -29,6 +29,7 @@ from onnxlink.storage.damage import require_readable_depth
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import VALUE_FIELDS, stub_key
 
+_MOST_NAMED_INPUTS = 3
 _NO_RANK = "Field 'shape' of 'type' is required but missing"
 
 
@@ -73,7 +74,10 @@ def new_misfit(result: Facts, sources: Iterable[Skeleton]) -> str | None:
     for node, reason in misfits:
         if (node.op_type, reason) not in inherited:
             names = dict.fromkeys(filter(None, node.input))
-            read = " and ".join(f"{name!r} ({result.known(name).describe()})" for name in names)
+            if len(names) > _MOST_NAMED_INPUTS:
+                read = listing((result.known(name).describe() for name in names), 12, str)
+            else:
+                read = " and ".join(f"{n!r} ({result.known(n).describe()})" for n in names)
             return f"{describe_node(node)} cannot take {read}: {reason}"
     return None
 

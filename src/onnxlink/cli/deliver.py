@@ -15,6 +15,7 @@ from onnxlink.api.model import Model, artifact_of
 from onnxlink.cli import terminal
 from onnxlink.cli.settings import Delivery
 from onnxlink.cli.sources import files_read
+from onnxlink.graph.imports import versions_of
 from onnxlink.graph.walk import node_count
 from onnxlink.showing import summary
 from onnxlink.showing.diagram import Diagram
@@ -39,7 +40,9 @@ def deliver(model: Model, settings: Delivery) -> None:
         outcome = verified_if_asked(model, staged, settings)
     written = [] if staged is None else staged.targets
 
-    nodes = node_count(skeleton.proto)
+    nodes = counted(node_count(skeleton.proto), "node")
+    if model.report.total().converted and (opset := versions_of(skeleton.proto).get("")):
+        nodes += f" at opset {opset}"
     if settings.json:
         print(json.dumps(result_data(model, staged, outcome), indent=2))
     elif not settings.quiet:
@@ -52,11 +55,9 @@ def deliver(model: Model, settings: Delivery) -> None:
                 for v in ends[side]
             )
             weights = readable_size(skeleton.weight_bytes())
-            lines.append(
-                f"dry run   {counted(nodes, 'node')} and {weights} of weights; no model written"
-            )
+            lines.append(f"dry run   {nodes} and {weights} of weights; no model written")
         else:
-            lines.append(f"wrote     {_describe_files(written)}, {counted(nodes, 'node')}")
+            lines.append(f"wrote     {_describe_files(written)}, {nodes}")
         terminal.say("\n".join(lines))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from onnxlink.storage import folder
 from onnxlink.storage.writer import Staged
 
 _RECIPE = "link.toml"
+_SCREEN, _MOST_STAGES = 40, 16  # lines
 
 
 def deliver_stages(source: Artifact, models: list[Model], settings: Delivery) -> None:
@@ -66,22 +66,36 @@ def _data(stages: Stages, entries: list[dict[str, Any]], recipe: Path | None) ->
 
 def _lines(
     stages: Stages, models: list[Model], entries: list[dict[str, Any]], recipe: Path | None
-) -> Iterator[str]:
+) -> list[str]:
     most = None if recipe is None else MOST_LINES_OF_A_KIND
     received: dict[str, list[str]] = {name: [] for name in stages.names}
     for c in stages.crossings:
         received[c.target].append(f"{typed(c.value, c.type)} from {c.source}")
+    lines = []
     for model, entry in zip(models, entries, strict=True):
-        weights = readable_size(entry["weight_bytes"])
-        yield f"{entry['name']:<9} {counted(entry['nodes'], 'node')} and {weights} of weights"
         takes = titled_lines("takes", received[entry["name"]], most)
-        yield from (f"  {line}" for line in (*takes, *model.report.lines(most)))
+        lines += [_heading(entry), *(f"  {line}" for line in (*takes, *model.report.lines(most)))]
     count = counted(len(models), "stage")
     if recipe is None:
-        yield f"dry run   {count}; nothing written"
-    else:
-        size = sum(Path(path).stat().st_size for entry in entries for path in entry["written"])
-        yield f"wrote     {count} ({readable_size(size)}) and {printable(str(recipe))}"
+        return [*lines, f"dry run   {count}; nothing written"]
+    if len(lines) > _SCREEN:
+        lines = _overview(entries)
+    size = sum(Path(path).stat().st_size for entry in entries for path in entry["written"])
+    return [*lines, f"wrote     {count} ({readable_size(size)}) and {printable(str(recipe))}"]
+
+
+def _heading(entry: dict[str, Any]) -> str:
+    weights = readable_size(entry["weight_bytes"])
+    return f"{entry['name']:<9} {counted(entry['nodes'], 'node')} and {weights} of weights"
+
+
+def _overview(entries: list[dict[str, Any]]) -> list[str]:
+    lines = list(map(_heading, entries[:_MOST_STAGES]))
+    lines.append("note      --dry-run shows every stage, and what it takes from the others")
+    if outcomes := [entry["verification"] for entry in entries if entry["verification"]]:
+        verified = sum(each["verified"] for each in outcomes)
+        lines.append(f"verified  {verified} of {len(entries)} stages")
+    return lines
 
 
 def _picture(source: Artifact, stages: Stages, artifacts: dict[str, Artifact]) -> Diagram:

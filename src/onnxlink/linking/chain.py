@@ -25,6 +25,7 @@ Candidate = tuple[ValueInfoProto, ValueInfoProto]  # an output and an input
 T = TypeVar("T")
 
 _MOST_CANDIDATES = 6
+_ROOM_FOR_CANDIDATES = 550  # characters
 
 
 class WireFinder:
@@ -161,7 +162,9 @@ def _cannot_chain(
         f"({types.describe(output.type)} to {types.describe(input_.type)})"
         for output, input_ in candidates[:_MOST_CANDIDATES]
     ]
-    if len(candidates) > _MOST_CANDIDATES:
+    while len(lines) > 1 and sum(map(len, lines)) > _ROOM_FOR_CANDIDATES:
+        lines.pop()
+    if len(candidates) > len(lines):
         lines.append("and more")
     count = "many" if len(fitting) > _MOST_CANDIDATES else len(fitting)
     problem = f"{count} pairings fit" if fitting else "no pairing of types fits"

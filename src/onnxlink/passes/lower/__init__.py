@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from onnxlink._errors import LinkError
+from onnxlink._errors import LinkError, listing
 from onnxlink._report import Edit, Report
 from onnxlink._text import counted
 from onnxlink.analysis.operator_list import OperatorList
@@ -63,7 +63,7 @@ def require_fit(
     lines = [f"Cannot lower {counted(sum(counts.values()), 'node')}:"]
     lines += [f"{counts[n]:,} {n}: {reasons.get(n, 'this opset has no other form')}" for n in shown]
     if others := list(counts)[_MOST_LISTED:]:
-        lines.append(f"and {', '.join(f'{counts[name]:,} {name}' for name in others)}")
+        lines.append(f"and {listing(others, 20, lambda name: f'{counts[name]:,} {name}')}")
     if opset:
         lines.append(f"More can be lowered at --opset {opset} (opset=).")
     lines.append(

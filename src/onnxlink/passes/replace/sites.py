@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from onnx import AttributeProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
 
-from onnxlink._errors import LinkError
+from onnxlink._errors import LinkError, listing
 from onnxlink.analysis.blocks import blocks_in_order
 from onnxlink.analysis.regions import Regions
 from onnxlink.analysis.scopes import Scope, Scopes
@@ -23,6 +23,8 @@ from onnxlink.passes.outline.constants import Constants
 from onnxlink.passes.outline.naming import DOMAIN, call_name, node_in
 from onnxlink.passes.outline.structure import Comparer
 from onnxlink.passes.replace.targets import Targets
+
+_LONGEST_SIGNATURE = 300  # characters
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,11 @@ class Site:
 
 
 def signature(inputs: Sequence[Port], outputs: Sequence[Port]) -> str:
-    return " -> ".join(f"({', '.join(map(str, side))})" for side in (inputs, outputs))
+    """Where the names would fill the screen, the types alone."""
+    sides = [[str(port) for port in side] for side in (inputs, outputs)]
+    if sum(len(text) for side in sides for text in side) > _LONGEST_SIGNATURE:
+        sides = [[types.describe(port.type) for port in side] for side in (inputs, outputs)]
+    return " -> ".join(f"({listing(side, 12, str)})" for side in sides)
 
 
 def find_sites(targets: Targets, regions: Regions, constants: Constants) -> list[Site]:
