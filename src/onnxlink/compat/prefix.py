@@ -26,13 +26,14 @@ def prefix_everything(skeleton: Skeleton, text: str) -> None:
     """As `Prefix(text)` does, but by writing all the nodes anew if that is possible."""
     model, graph = skeleton.proto, skeleton.proto.graph
     table = NodeTable(graph)
-    if not table.is_flat or model.functions or model.training_info or graph.sparse_initializer:
+    is_plain = not (graph.sparse_initializer or graph.quantization_annotation)
+    if not (table.is_flat and is_plain) or model.functions or model.training_info:
         Prefix(text).apply_to_model(model)
         return
-    renames = {name: text + name for name in NameScan(graph).value_names() if name}
-    undefined = map(str.encode, set(table.names("input")).difference(renames))
-    nodes = prefixed(table, text.encode(), {name: name for name in undefined}, table.column("name"))
     graph.ClearField("node")
+    renames = {name: text + name for name in NameScan(graph).value_names() if name}
+    undefined = table.outside_reads().difference(map(str.encode, renames))
+    nodes = prefixed(table, text.encode(), {name: name for name in undefined}, table.column("name"))
     rename(graph, renames)
     graph.MergeFromString(nodes)
 

@@ -36,7 +36,7 @@ _MOST_SOUGHT = 16  # to look for more names takes longer than to visit every nod
 class NodeTable:
     """The top-level nodes of a graph or function, as they were when the table was made.
 
-    Outside this package, use only its flags, `operators`, `domains`, `column` and `names`.
+    Outside this package, use only its flags, `operators`, `domains`, `column` and the names.
     """
 
     def __init__(self, owner: GraphProto | FunctionProto) -> None:
@@ -128,6 +128,10 @@ class NodeTable:
     def names(self, field: str) -> list[str]:
         """The values that the nodes have as an `input` or an `output`."""
         return list(map(bytes.decode, set(self.cells(field)) - {b"", ROW_END}))
+
+    def outside_reads(self) -> set[bytes]:
+        """The values that the nodes read and do not make."""
+        return set(self.cells("input")).difference(self.cells("output"), [b""])
 
     def _rows_of(self, content: bytes) -> list[bytes]:
         rows: list[bytes] = VIEWS[f"{self._kind}Rows"].FromString(content).node[:]

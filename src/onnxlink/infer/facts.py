@@ -261,7 +261,8 @@ class Facts(Surroundings):
                 pending.pop()
             elif name not in opened:
                 opened.add(name)
-                for earlier in reads(producers[name]):
+                node = producers[name]
+                for earlier in reads(node) if node.attribute else node.input[:]:
                     if earlier in known or earlier not in producers or earlier in self._stands_for:
                         continue
                     if earlier in opened:  # a cycle

@@ -28,12 +28,13 @@ def add_imports(
         ids, versions = pending.pop()
         for id_ in ids:
             if id_ not in chosen:
-                needed.setdefault(id_[0], versions.get(id_[0], 1))
+                if id_[0] not in needed:
+                    needed[id_[0]] = versions.get(id_[0], 1)
             elif id_ not in seen:
                 seen.add(id_)
                 inner = versions_of(calls.functions[id_]) | agreed
                 pending.append((calls.uses[id_], inner))
-                if _takes_an_identity(calls.functions[id_]):
+                if "" not in needed and _takes_an_identity(calls.functions[id_]):
                     needed.setdefault("", inner.get("", ANY_DEFAULT_OPSET))
     own = versions_of(receiver)
     set_versions(receiver, own | {d: v for d, v in sorted(needed.items()) if d not in own})
