@@ -8,7 +8,7 @@ from functools import partial
 
 import workloads
 
-REPEATS, SECONDS_TO_SPEND = 9, 6
+IN_A_ROW, SECONDS_TO_SPEND = 5, 25
 
 
 def inline(tool, model, **options):
@@ -27,7 +27,16 @@ def expand(tool, model):
     return lambda: inliner.inline_selected_functions(model, chosen, inline_schema_functions=True)
 
 
+def through_onnx_ir(*models):
+    """onnx-ir neither merges nor converts. Any tool built on it pays at least this."""
+    import onnx_ir
+
+    return lambda: [onnx_ir.to_proto(onnx_ir.from_proto(model)) for model in models]
+
+
 def merge(tool, first, second, wire=("y", "x")):
+    if tool == "onnx-ir":
+        return through_onnx_ir(first, second)
     compose = importlib.import_module(f"{tool}.compose")
     return lambda: compose.merge_models(first, second, [wire], prefix1="a_", prefix2="b_")
 
@@ -37,7 +46,14 @@ def merge_t5(tool):
     return merge(tool, encoder, decoder, ("last_hidden_state", "encoder_hidden_states"))
 
 
+def merge_minilm(tool):
+    encoder = workloads.minilm()
+    return merge(tool, encoder, workloads.pooling_head(encoder), ("last_hidden_state", "x"))
+
+
 def convert(tool, model, opset):
+    if tool == "onnx-ir":
+        return through_onnx_ir(model)
     converter = importlib.import_module(f"{tool}.version_converter")
     return lambda: converter.convert_version(model, opset)
 
@@ -54,12 +70,7 @@ def infer_sizes(tool, model):
 
 
 def convert_nodes(tool, scale, source, target):
-    import onnxlink
-
-    model = workloads.changing_operators(scale, source)
-    if tool == "onnxlink":  # by the function that every version has
-        return lambda: onnxlink.convert(model, opset=target).to_proto()
-    return convert(tool, model, target)
+    return convert(tool, workloads.changing_operators(scale, source), target)
 
 
 def link_parts(count):
@@ -94,6 +105,9 @@ def outline(scale):
 
 
 JOBS = {
+    "inline-minilm": lambda tool, _: inline(tool, workloads.minilm_with_functions()),
+    "merge-minilm": lambda tool, _: merge_minilm(tool),
+    "convert-minilm": lambda tool, _: convert(tool, workloads.minilm(), 21),
     "inline-bert": lambda tool, _: inline(tool, workloads.exported("bert_functions")),
     "merge-t5": lambda tool, _: merge_t5(tool),
     "convert-t5": lambda tool, _: convert(tool, workloads.exported("t5_decoder"), 21),
@@ -125,22 +139,24 @@ JOBS = {
 }
 
 
-def needs_more(repeats, seconds):
-    """A quick job is repeated for a second, and a slow one only until its time is spent."""
-    return seconds < (SECONDS_TO_SPEND if repeats < REPEATS else 1)
+def best_in_a_row(work):
+    """A tool that runs again finds its heap warm, and onnx gains most from that."""
+    times = []
+    while len(times) < IN_A_ROW and sum(times) < SECONDS_TO_SPEND:
+        gc.collect()
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+        del result
+    return min(times)
 
 
 def best_seconds(works):
-    """The best time of each. They take turns, so that all meet the same state of the machine."""
-    times = [[] for _ in works]
-    while needs_more(len(times[0]), sum(map(sum, times)) / len(works)):
-        for work, own in zip(works, times, strict=True):
-            gc.collect()
-            start = time.perf_counter()
-            result = work()
-            own.append(time.perf_counter() - start)
-            del result
-    return map(min, times)
+    """Quick jobs get further rounds, so that all meet the same states of the machine."""
+    rounds, start = [], time.perf_counter()
+    while time.perf_counter() - start < 3:
+        rounds.append(list(map(best_in_a_row, works)))
+    return map(min, zip(*rounds, strict=True))
 
 
 if __name__ == "__main__":

@@ -4,9 +4,6 @@
 
 Each figure comes from a process of its own, so that its peak memory is its own. This one imports
 nothing large, because Linux counts a parent's memory in the child's peak.
-
-If ONNXLINK_BASELINE names the `src` folder of another commit, that is a peer in `convert-up` and
-`convert-down`.
 """
 
 import argparse
@@ -25,10 +22,12 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 PATIENCE = 60  # seconds for one figure
-BASELINE = os.environ.get("ONNXLINK_BASELINE")
 
 # Job: its title, and the peers.
 JOBS = {
+    "inline-minilm": ("inline MiniLM's six layers (90 MB)", ["onnx", "onnx-ir"]),
+    "merge-minilm": ("merge MiniLM and a pooling head with prefixes", ["onnx", "onnx-ir"]),
+    "convert-minilm": ("convert MiniLM from opset 11 to 21", ["onnx", "onnx-ir"]),
     "nested": ("inline 1,000 calls of a nested 100-node function", ["onnx", "onnx-ir"]),
     "small": ("inline 30,000 calls of a 3-node function", ["onnx", "onnx-ir"]),
     "distinct": ("inline 1,000 100-node functions, once each", ["onnx", "onnx-ir"]),
@@ -37,16 +36,16 @@ JOBS = {
     "expand": ("expand 200 LayerNormalizations", ["onnx"]),
     "merge-weights": ("merge two 192 MB protos with prefixes", ["onnx"]),
     "merge-nodes": ("merge two 20,000-node graphs with prefixes", ["onnx"]),
-    "convert-up": ("convert 100,000 nodes from opset 12 to 18", ["baseline", "onnx"]),
-    "convert-down": ("convert 100,000 nodes from opset 18 to 12", ["baseline", "onnx"]),
+    "convert-up": ("convert 100,000 nodes from opset 12 to 18", ["onnx"]),
+    "convert-down": ("convert 100,000 nodes from opset 18 to 12", ["onnx"]),
     "simplify-nodes": ("simplify 10,000 nodes", []),
     "split-nodes": ("split a 20,000-node graph into four", []),
     "parts": ("link 100 parts", []),
     "outline": ("outline 10,000 nodes in 100 layers", []),
     "minilm": ("run the MiniLM pipeline ten times on 4 texts", ["parts"]),
 }
-ONLY_AT_SCALE_1 = ("convert-up", "convert-down")
-# These have one size. The two sides differ by little, so they take turns in one process.
+ONLY_AT_SCALE_1 = ("inline-minilm", "merge-minilm", "convert-minilm", "convert-up", "convert-down")
+# These have one size. The two sides differ by little, so they share a process.
 PAIRS = {
     "inline-bert": ("inline bert_functions.onnx", "onnx"),
     "merge-t5": ("merge t5_encoder.onnx and t5_decoder.onnx with prefixes", "onnx"),
@@ -64,11 +63,12 @@ WITH_ONNX = (
     "import onnx, onnx.compose; a, b = map(onnx.load, ['a.onnx', 'b.onnx']); "
     "onnx.save(onnx.compose.merge_models(a, b, [('y', 'y')]), 'out')"
 )
-DOWNLOAD = "import huggingface_hub as hub, sys; print(hub.hf_hub_download(*sys.argv[1:]))"
-EXPORTS = {
-    "MiniLM": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
-    "Piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
-}
+START_UP = (
+    "import atexit, time, onnx; start = time.perf_counter(); "
+    "atexit.register(lambda: print(time.perf_counter() - start)); "
+    "from onnxlink.cli import main; main()"
+)
+DOWNLOAD = "import workloads, sys; print(workloads.downloaded(sys.argv[1]))"
 EXTRACT = "import {0}.utils; {0}.utils.extract_model('a.onnx', 'out', ['{1}'], ['y'])"
 
 
@@ -86,10 +86,10 @@ class Figure:
         return f"{self.seconds:.3g} s{memory}" + (f", {self.nodes:,} nodes" if self.nodes else "")
 
 
-def measure(command, folder=HERE, *, timed_inside=False, env=None):
+def measure(command, folder=HERE, *, timed_inside=False):
     start = time.perf_counter()
     with subprocess.Popen(
-        command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as child:
         watchdog = threading.Timer(PATIENCE, child.kill)
         watchdog.start()
@@ -113,38 +113,36 @@ def row(title, scale, ours, peers):
 
 
 def alone(job, tool, scale):
-    env = None
-    if tool == "baseline":
-        tool, env = "onnxlink", os.environ | {"PYTHONPATH": os.path.abspath(BASELINE)}
-    command = [sys.executable, "jobs.py", job, tool, str(scale)]
-    return measure(command, timed_inside=True, env=env)
+    return measure([sys.executable, "jobs.py", job, tool, str(scale)], timed_inside=True)
 
 
 def in_memory(job, scale):
     title, peers = JOBS[job]
     ours = alone(job, "onnxlink", scale)
-    figures = {tool: alone(job, tool, scale) for tool in peers if BASELINE or tool != "baseline"}
+    figures = {tool: alone(job, tool, scale) for tool in peers}
     return row(title, scale, ours, figures)
 
 
-def in_turns(job, title, peer, scale=1):
+def side_by_side(job, title, peer, scale=1):
     command = [sys.executable, HERE / "jobs.py", job, f"onnxlink,{peer}", str(scale)]
     ours, theirs = (Figure(float(word)) for word in subprocess.check_output(command).split())
     return row(title, scale, ours, {peer: theirs})
 
 
-def taking_turns(scale):
-    """Both inliners in one process, where memory that either has freed is there to reuse."""
-    jobs = "nested", "small", "distinct"
-    ran = [in_turns(job, f"{JOBS[job][0]}, taking turns", "onnx", scale) for job in jobs]
-    return all(ran)
+def starting():
+    """What a command takes beyond `import onnx`, which it cannot do without."""
+    model = HERE.parent / "examples" / "models" / "onnxscript_functions.onnx"
+    command = [sys.executable, "-c", START_UP, "inline", model, "-o", "out", "--quiet"]
+    with tempfile.TemporaryDirectory() as folder:
+        ours = best_of(5, command, folder, timed_inside=True)
+    return row("a command's time beyond `import onnx`", 1, ours, {})
 
 
-def best_of(count, command, folder):
+def best_of(count, command, folder, **options):
     figures = []
     for _ in range(count):
         os.sync()  # so that no run pays for the writes of the one before
-        figures.append(measure(command, folder))
+        figures.append(measure(command, folder, **options))
         for output in Path(folder).glob("out*"):
             shutil.rmtree(output) if output.is_dir() else output.unlink()
     return min(figures, key=lambda figure: figure.seconds or float("inf"))
@@ -163,7 +161,7 @@ def on_files(scale):
         ours = best_of(repeats, chain, large)
         files = shlex.join(sorted(os.listdir(large)))
         cat = best_of(repeats, ["sh", "-c", f"cat {files} > out"], large)
-        peer = best_of(1, [sys.executable, "-c", WITH_ONNX], large)
+        peer = best_of(repeats, [sys.executable, "-c", WITH_ONNX], large)
     if not row("chain two 512 MB files, whole process", scale, ours, {"onnx": peer}):
         return False
     copying = Figure(ours.seconds - start_up.seconds, ours.megabytes)
@@ -223,8 +221,8 @@ def converting(path):
 
 
 def downloaded(name):
-    command = [sys.executable, "-c", DOWNLOAD, *EXPORTS[name]]
-    return subprocess.check_output(command, text=True).strip()
+    command = [sys.executable, "-c", DOWNLOAD, name]
+    return subprocess.check_output(command, cwd=HERE, text=True).strip()
 
 
 def simplifying(name):
@@ -248,11 +246,11 @@ def simplifying(name):
 
 
 def main():
-    special = {"turns": taking_turns, "files": on_files, "split": splitting, "extract": extracting}
+    special = {"files": on_files, "split": splitting, "extract": extracting}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--scale", type=int, action="append", help="default: 1 and 10")
     parser.add_argument("--export", type=Path, metavar="FILE", help="the model for convert-file")
-    known = [*PAIRS, "convert-file", "simplify", *JOBS, *special]
+    known = [*PAIRS, "convert-file", "simplify", "start-up", *JOBS, *special]
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(known))
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(known):
@@ -261,8 +259,6 @@ def main():
         parser.error("convert-file needs --export FILE")
     if arguments.export and not arguments.export.is_file():
         parser.error(f"no such file: {arguments.export}")
-    if BASELINE and not Path(BASELINE, "onnxlink").is_dir():
-        parser.error(f"ONNXLINK_BASELINE has no onnxlink folder: {BASELINE}")
     packages = ("onnx", "onnx-ir", "onnxruntime", "protobuf")
     print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores,", end=" ")
     print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
@@ -271,9 +267,11 @@ def main():
     ran = []
     for job in arguments.jobs or known:
         if job in PAIRS:
-            ran.append(in_turns(job, *PAIRS[job]))
+            ran.append(side_by_side(job, *PAIRS[job]))
         elif job == "simplify":
-            ran += map(simplifying, EXPORTS)
+            ran += map(simplifying, ("MiniLM", "Piper"))
+        elif job == "start-up":
+            ran.append(starting())
         elif job != "convert-file":
             for scale in [1] if job in ONLY_AT_SCALE_1 else arguments.scale or (1, 10):
                 ran.append(special[job](scale) if job in special else in_memory(job, scale))

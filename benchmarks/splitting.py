@@ -14,11 +14,12 @@ from pathlib import Path
 import onnx.utils
 
 import onnxlink.utils
-from onnxlink.cli.app import app
+from onnxlink.cli.app import application
 
 
 def split():
-    app(["split", "a.onnx", "--stages", "4", "-o", "out", "--quiet"], standalone_mode=False)
+    arguments = ["split", "a.onnx", "--stages", "4", "-o", "out", "--quiet"]
+    application("split")(arguments, standalone_mode=False)
 
 
 def cat():

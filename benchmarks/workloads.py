@@ -1,6 +1,8 @@
 """The models that the benchmarks work on. `scale` multiplies the size of each."""
 
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,39 @@ from onnx import TensorProto, helper, numpy_helper
 MODELS = Path(__file__).parents[1] / "examples" / "models"
 DOMAIN = "bench"
 WIDTH = 1024  # a square float matrix of this width takes 4 MiB
+PUBLISHED = {
+    "MiniLM": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "Piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+}
+
+
+def downloaded(name):
+    import huggingface_hub
+
+    return huggingface_hub.hf_hub_download(*PUBLISHED[name])
+
+
+def minilm():
+    return onnx.load(downloaded("MiniLM"))
+
+
+def minilm_with_functions():
+    """It is published flat, so its layers are outlined first, in a process of their own."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "layers.onnx")
+        command = [sys.executable, "-m", "onnxlink", "outline", downloaded("MiniLM"), "-o", path]
+        subprocess.run(command, check=True, capture_output=True)
+        return onnx.load(path)
+
+
+def pooling_head(encoder):
+    """In the encoder's versions, since onnx merges no others."""
+    mean = helper.make_node("ReduceMean", ["x"], ["y"], axes=[1], keepdims=0)
+    ports = [value("x", ("batch", "tokens", 384))], [value("y", ("batch", 384))]
+    graph = helper.make_graph([mean], "head", *ports)
+    return helper.make_model(
+        graph, opset_imports=encoder.opset_import, ir_version=encoder.ir_version
+    )
 
 
 def exported(name):
