@@ -9,6 +9,7 @@ from functools import partial
 import workloads
 
 IN_A_ROW, SECONDS_TO_SPEND = 5, 25
+ANY_BATCH = {"x": ["batch", 8]}
 
 
 def inline(tool, model, **options):
@@ -80,16 +81,10 @@ def link_parts(count):
     return lambda: onnxlink.chain(*parts).to_proto()
 
 
-def split(model):
+def call(name, model, **options):
     import onnxlink
 
-    return lambda: onnxlink.split(model, stages=4)
-
-
-def simplify(model):
-    import onnxlink
-
-    return lambda: onnxlink.simplify(model)
+    return partial(getattr(onnxlink, name), model, **options)
 
 
 def run(job, tool, scale):
@@ -128,8 +123,10 @@ JOBS = {
     "merge-nodes": lambda tool, scale: merge(
         tool, workloads.long_graph(scale), workloads.long_graph(scale)
     ),
-    "simplify-nodes": lambda tool, scale: simplify(workloads.wasteful_layers(scale)),
-    "split-nodes": lambda tool, scale: split(workloads.long_graph(scale)),
+    "simplify-nodes": lambda tool, scale: call("simplify", workloads.wasteful_layers(scale)),
+    "lower-nodes": lambda tool, scale: call("lower", workloads.fused_layers(scale)),
+    "batch-nodes": lambda tool, scale: call("edit", workloads.one_row(scale), shapes=ANY_BATCH),
+    "split-nodes": lambda tool, scale: call("split", workloads.long_graph(scale), stages=4),
     "parts": lambda tool, scale: link_parts(100 * scale),
     "minilm": partial(run, "minilm"),
     "run-switch": partial(run, "switch"),

@@ -39,6 +39,8 @@ JOBS = {
     "convert-up": ("convert 100,000 nodes from opset 12 to 18", ["onnx"]),
     "convert-down": ("convert 100,000 nodes from opset 18 to 12", ["onnx"]),
     "simplify-nodes": ("simplify 10,000 nodes", []),
+    "lower-nodes": ("lower 1,000 fused operators", []),
+    "batch-nodes": ("free the batch of 2,000 nodes", []),
     "split-nodes": ("split a 20,000-node graph into four", []),
     "parts": ("link 100 parts", []),
     "outline": ("outline 10,000 nodes in 100 layers", []),

@@ -159,6 +159,27 @@ def wasteful_layers(scale):
     return model_of(in_a_row(layer * 1000 * scale, "x", "y"), "x", "y")
 
 
+def fused_layers(scale):
+    """1,000 of onnxruntime's operators, no two with the same attributes."""
+    nodes = in_a_row(["QuickGelu"] * 1000 * scale, "x", "y", domain="com.microsoft")
+    for index, node in enumerate(nodes):
+        node.attribute.append(helper.make_attribute("alpha", 1.5 + index / 2**16))
+    model = model_of(nodes, "x", "y")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    return model
+
+
+def one_row(scale):
+    """2,000 nodes for a batch of 1, which every other one has in a constant."""
+    nodes = in_a_row(["Reshape", "Tanh"] * 1000 * scale, "x", "y")
+    targets = []
+    for index, node in enumerate(nodes[::2]):
+        shape = np.array([1, 8] if index % 2 else [1, 2, 4])
+        targets.append(numpy_helper.from_array(shape, f"shape{index}"))
+        node.input.append(targets[-1].name)
+    return model_of(nodes, "x", "y", shape=(1, 8), initializer=targets)
+
+
 def residual_network(seed=0):
     """The 53 convolutions of ResNet-50, with random weights."""
     random, nodes, weights = np.random.default_rng(seed), [], []

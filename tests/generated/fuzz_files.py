@@ -24,8 +24,9 @@ with atheris.instrument_imports(include=["onnxlink"]):
     from onnxlink.storage import reader, writer
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from lowering.runtime_cases import CASES
 from storage.test_reader import weights_everywhere
-from support import MODELS, ROOT, dense, save
+from support import MODELS, ROOT, dense, parse, save
 
 LIMITS = ["-timeout=20", "-rss_limit_mb=2048", "-max_len=40000"]
 ODD_NUMBERS = (0, 1, 2, 3, 7, 8, 9, 11, 13, 16, 18, 21, 99, -1, -2, 2**31 - 1)
@@ -44,7 +45,20 @@ TRANSFORMS = (
     lambda model: edit(model, insert={"y": onnxlink.op("Identity")}),
     lambda model: onnxlink.outline(chain(model), scopes="*"),
     lambda model: onnxlink.replace(model, {"Add": onnxlink.op("Sub")}),
+    lambda model: onnxlink.simplify(model),
+    lambda model: onnxlink.lower(model),
+    lambda model: onnxlink.lower(model, forbid="Gemm,Tanh,Where,Split,Expand,Unsqueeze"),
+    lambda model: onnxlink.split(model, forbid="Add,MatMul")[-1],
+    lambda model: edit(model, shapes={"*": first_axis_changed(model)}),
+    lambda model: edit(model, types={"x": "int32"}),
+    lambda model: edit(model, layouts={"x": "nc:cn"}),
 )
+
+
+def first_axis_changed(model):
+    inputs = model.to_proto().graph.input
+    rank = len(inputs[0].type.tensor_type.shape.dim) if inputs else 0
+    return ["batch", *[None] * (rank - 1)]
 
 
 def check(data, folder):
@@ -121,6 +135,10 @@ def write_seeds(corpus, folder):
     save(weights_everywhere(), corpus / "everywhere.onnx")
     save(dense(0, width=16), corpus / "dense.onnx")
     save(dense(0), folder / "seed.onnx", "w.bin").rename(corpus / "external.onnx")
+    for case in {case.op_type: case for case in CASES}.values():
+        save(case.model(17), corpus / f"{case}.onnx")
+    flat = "g (float[1,2,3] x) => (float[1,6] y) <int64[2] to = {1,6}> { y = Reshape(x, to) }"
+    save(parse(flat), corpus / "one_row.onnx")
     for path in [*MODELS.glob("*.onnx"), *ROOT.glob("tests/cases/*/*.onnxtxt")]:
         if path.stat().st_size < 12_000:
             with warnings.catch_warnings(action="ignore"):
