@@ -214,3 +214,21 @@ def test_glue_takes_no_rank_from_a_graph_argument_either():
     result = onnxlink.inline(onnxlink.parse(text.replace("OUTPUT", "float[2,3,4] p")))
     t = weights(0, 2, 3, 4)
     assert_close(run(result, t=t, m=t[:, :, 0], c=YES)["p"], -t)
+
+
+@pytest.mark.filterwarnings("ignore:onnx's checker rejects the result")
+def test_a_declared_container_without_contents_is_left_alone():
+    model = parse(
+        "g (float[3] x) => (seq(float[3]) y) { a = Identity(x) y = SequenceConstruct(a) }"
+    )
+    model.graph.output[0].type.sequence_type.ClearField("elem_type")
+    assert [n.op_type for n in onnxlink.simplify(model).to_proto().graph.node] == [
+        "SequenceConstruct"
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:onnx's checker rejects the result")
+def test_a_model_without_an_ir_version_gets_its_missing_imports():
+    model = parse("g (float[3] x) => (float[3] y) { y = com.microsoft.QuickGelu(x) }")
+    model.ClearField("ir_version")
+    assert_close(run(onnxlink.lower(model), x=X)["y"], X / (1 + np.exp(-1.702 * X)))

@@ -2,6 +2,7 @@
 
 import pytest
 from faults.helpers import MODELS, cli
+from support import parse
 
 import onnxlink
 from lowering.checks import (
@@ -52,3 +53,29 @@ def test_cuts_keep_a_quantized_model_quantized():
     path = MODELS / "detector_qdq.onnx"
     assert_convolutions_quantized(check_split_by_operators(path, ["Resize"], 3))
     assert_convolutions_quantized(onnxlink.split(path, stages=3))
+
+
+MANY = 2**31 - 1
+DAMAGED = {
+    "heads": (
+        "g (float[1,2,H] x, float[1,2,8] k) => (y) "
+        f"{{ y = Attention <q_num_heads = {MANY}, kv_num_heads = 1> (x, k, k) }}",
+        "more than 65,536 heads",
+    ),
+    "stretch": (
+        f"g (float[1] x) => (y) <int64[1] to = {{{MANY}}}> {{ y = Expand(x, to) }}",
+        "it is too large",
+    ),
+    "strings": (
+        "g (string[1,1,2,2] x, float[1,1,1,1] w) => (y) { y = com.microsoft.FusedConv "
+        '<activation = "Clip", activation_params = [0.0, 6.0]> (x, w) }',
+        "do not fit FusedConv",
+    ),
+}
+
+
+@pytest.mark.parametrize(("text", "reason"), DAMAGED.values(), ids=DAMAGED)
+def test_a_damaged_node_is_refused_at_once(text, reason):
+    model = parse(text, 23)
+    with pytest.raises(onnxlink.LinkError, match=reason):
+        onnxlink.lower(model, forbid="Attention,Expand")

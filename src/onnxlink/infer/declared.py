@@ -132,7 +132,8 @@ def correct(
 ) -> None:
     """Declare what is known."""
     tensor, found = types.tensor_part(declared), declaration_of(known)
-    if not known.element or declared.WhichOneof("value") != found.WhichOneof("value"):
+    is_same_kind = declared.WhichOneof("value") == found.WhichOneof("value")
+    if tensor is None or not known.element or not is_same_kind:
         return
     tensor.elem_type = known.element
     if known.shape is not None and types.rank_of(declared) != len(known.shape):

@@ -17,7 +17,14 @@ from onnxlink.infer.known import MOST_VALUES, Known, Shape, fixed
 from onnxlink.infer.sizes import UNKNOWN, Size
 
 # Rules take a node to fit its schema, and fail in any way on one that does not.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+MALFORMED = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+)
 
 
 class Misfit(Exception):  # noqa: N818

@@ -42,8 +42,8 @@ def normalize(skeleton: Skeleton, *, keep_sizes: bool = False) -> Report:
     domains = written_domains(model.graph, table)
     if DEFAULT_DOMAIN_ALIAS in domains or _may_have_alias_elsewhere(model):
         respell_default_domain(model)
-    # A bare graph has no imports.
-    notes = _add_missing_imports(model, set(map(canonical, domains))) if model.ir_version else []
+    is_bare_graph = not (model.ir_version or model.opset_import)
+    notes = [] if is_bare_graph else _add_missing_imports(model, set(map(canonical, domains)))
     if not is_surely_sorted(model.graph, table):
         with suppress(InvalidModelError):  # a cycle is for the check of a result to report
             if Index(model.graph).sort():

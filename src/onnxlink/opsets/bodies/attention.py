@@ -10,7 +10,7 @@ from onnx import helper
 
 from onnxlink.opsets.bodies.activations import largest_float
 from onnxlink.opsets.bodies.common import DType, as_vector, cast, fixed_size, positions, size_of
-from onnxlink.opsets.bodies.heads import by_head, joined_heads, last_size
+from onnxlink.opsets.bodies.heads import by_head, joined_heads, last_size, shared_heads
 from onnxlink.rewrite.builder import Rewrite, require
 
 QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS = range(7)
@@ -68,7 +68,7 @@ def _for_each_query_head(node: Rewrite, query: str, key: str, value: str) -> tup
     if wanted and given:
         if wanted == given:
             return key, value
-        shared = node.literal(np.arange(wanted) * given // wanted)
+        shared = shared_heads(node, wanted, given)
     else:
         count = size_of(node, query, 1)
         shared = op("Div", positions(node, count), op("Div", count, size_of(node, key, 1)))

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from onnxlink.opsets.bodies.common import INT64, TO_THE_END, DType, cast, fixed_size
 from onnxlink.rewrite.builder import Rewrite, require
 
 SWAP_HEADS_AND_SEQUENCE = [0, 2, 1, 3]
+_MOST_HEADS = 2**16
+
+
+def shared_heads(node: Rewrite, heads: int, groups: int) -> str:
+    """For each query head, the head of keys and values that it reads."""
+    require(heads <= _MOST_HEADS, f"it has more than {_MOST_HEADS:,} heads")
+    return node.literal(np.arange(heads) * groups // heads)
 
 
 def last_size(node: Rewrite, index: int, parts: int) -> str:

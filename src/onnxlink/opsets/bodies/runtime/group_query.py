@@ -19,7 +19,7 @@ from onnxlink.opsets.bodies.common import (
     unsqueeze,
     working_type,
 )
-from onnxlink.opsets.bodies.heads import by_head, joined_heads, scaled_product
+from onnxlink.opsets.bodies.heads import by_head, joined_heads, scaled_product, shared_heads
 from onnxlink.rewrite.builder import Rewrite, require
 
 QUERY, KEY, VALUE, PAST_KEY, PAST_VALUE, LAST, TOTAL, COS, SIN, POSITIONS, BIAS, SINK = range(12)
@@ -50,7 +50,7 @@ def attention(node: Rewrite) -> None:
     else:
         columns = positions(node, op("Max", _old_keys(node), _total(node)))
         seen = caches = _cached(node, columns, start, key, value)
-    shared = node.literal(np.arange(heads) * groups // heads)
+    shared = shared_heads(node, heads, groups)
     keys, values = (
         cast(node, each if heads == groups else op("Gather", each, shared, axis=1), dtype, wide)
         for each in seen
