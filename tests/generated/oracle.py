@@ -123,6 +123,9 @@ def operate(op_type, inputs, given, opset):
             return [x.reshape(int(np.prod(x.shape[: given["axis"]])), -1)]
         case "Reshape":
             return [x.reshape([size or x.shape[axis] for axis, size in enumerate(y)])]
+        case "Split":  # a guard
+            assert [x.shape[given["axis"]]] == list(given.get("split", y))
+            return [x]
         case "Transpose":
             return [x.transpose(given["perm"])]
     return [SIMPLE[op_type](x) if op_type in SIMPLE else BINARY[op_type](x, y)]

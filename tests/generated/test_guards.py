@@ -95,3 +95,43 @@ def test_a_switch(then, otherwise, condition, shapes):
 def test_a_loop(step, count, shapes):
     step = part(step, "x", "y")
     check(lambda: onnxlink.loop(step, carry={"y": "x"}, count=count), [step] * count, shapes)
+
+
+@pytest.mark.parametrize(
+    "tail", ["{y} = Reshape({x}, rest)", "r = Reshape({x}, rest) {y} = Identity(r)"]
+)
+def test_reshapes_across_a_wire_are_not_joined_by_a_stale_declaration(tail):
+    first = part((["N"], "{y} = Reshape({x}, rest)", ["N"], 13), "x", "a")
+    second = part((["N"], tail, ["1"], 13), "a", "b")
+    x = weights(0, 6)
+    merged = compose.merge_models(first, second, [("a", "a")], reconcile=True)
+    for linked in onnxlink.chain(first, second), merged:
+        assert_close(run(linked, x=x, optimize=True)["b"], x)
+
+
+@pytest.mark.parametrize("is_simplified", [False, True])
+def test_the_guard_of_a_rank_is_not_joined_to_a_later_reshape(is_simplified):
+    first = part((["N", "M"], "{y} = Squeeze({x})", ["N", "M"], 13), "x", "a")
+    second = part((["N", "M"], "{y} = Reshape({x}, two)", ["2"], 13), "a", "b")
+    linked = onnxlink.chain(first, second)
+    with pytest.raises(RUN_FAILURES, match="rank 2"):
+        run(
+            onnxlink.simplify(linked) if is_simplified else linked,
+            x=weights(0, 1, 2),
+            optimize=True,
+        )
+
+
+def test_the_guard_of_a_rank_goes_whole_once_it_is_proved():
+    first = part((["N", "M"], "{y} = Squeeze({x})", ["N", "M"], 13), "x", "a")
+    linked = onnxlink.chain(first, part((["N", "M"], "{y} = Neg({x})", ["N", "M"], 13), "a", "b"))
+    fixed = onnxlink.edit(linked, shapes={"x": [2, 3]})
+    assert [node.op_type for node in fixed.to_proto().graph.node] == ["Squeeze", "Neg"]
+    assert "1 guard, now proved" in str(fixed.report)
+
+
+def test_a_rank_that_is_proved_wrong_is_refused():
+    first = part((["1", "1"], "{y} = Neg({x})", ["1"], 13), "x", "a")
+    second = part((["1"], "n = Shape({x})  {y} = Cast<to=1>(n)", ["1"], 13), "a", "b")
+    with pytest.raises(onnxlink.LinkError, match=r"takes rank 1, and 'a\.a' has rank 2"):
+        onnxlink.chain(first, second)

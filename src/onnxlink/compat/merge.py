@@ -19,6 +19,7 @@ from onnxlink.linking.linker import Linker, Options
 from onnxlink.linking.parts import End, Feed, Proposal, WireChecker, WiredPart, type_offered
 from onnxlink.linking.pruning import prune_parts, remove_inputs
 from onnxlink.passes.pin_sizes import may_be_inferred_wrongly, pin_sizes
+from onnxlink.passes.redeclare import drop_stale_shapes, reshaped
 from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
@@ -64,7 +65,11 @@ class Merge:
             _require_distinct_functions(*parts)
             _require_same_metadata(*parts)
         options = Options(are_reconciled=not self.reconcile, as_onnx_compose=True)
+        wires = [self.prefixes[0] + source for source, _ in self.io_map]
+        may_join_reshapes = bool(reshaped(first.proto.graph, wires))
         skeleton = Linker(parts, outputs, options, report).run().skeleton
+        if may_join_reshapes and skeleton.proto.ir_version:
+            drop_stale_shapes(skeleton)
         if self.io_map and sources and skeleton.proto.ir_version:  # a wire may have fixed a size
             pin_sizes(skeleton, sources, is_thorough=False)
         for message in report.warnings:

@@ -76,7 +76,13 @@ class WireSizes:
     def _guards(self, part: WiredPart) -> dict[str, Guard]:
         guards = {}
         for source, target, type_ in self._wired_inputs(part):
-            if guard := Guard.needed(source, Known(shape=self._shape(source)), target, type_):
+            shape = self._shape(source)
+            if guard := Guard.needed(source, Known(shape=shape), target, type_):
+                if shape is not None and guard.rank is not None:
+                    raise LinkError(
+                        f"Cannot feed {str(target)!r}: it takes rank {guard.rank}, and "
+                        f"{str(source)!r} has rank {len(shape)}, whatever its part declares."
+                    )
                 guards[target.name] = guard
                 if (0, 1) in guard.sizes and not self._as_onnx_compose:
                     self._report.notes.append(

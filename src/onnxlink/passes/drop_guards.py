@@ -16,13 +16,17 @@ from onnxlink.storage.skeleton import Skeleton
 def drop_proved_guards(skeleton: Skeleton) -> Report:
     if "guard" not in "".join(NameScan(skeleton.proto.graph).node_names()):
         return Report()
-    found = [(facts.graph, _proved(facts)) for facts in Facts.of_model(skeleton).with_subgraphs()]
-    for graph, passed_on in reversed(found):  # an edit of a graph copies those inside it
+    found = [(facts, _proved(facts)) for facts in Facts.of_model(skeleton).with_subgraphs()]
+    count = sum(
+        facts.index.nodes[facts.index.producers[name]].op_type != "Concat"  # which only ends one
+        for facts, passed_on in found
+        for name in passed_on
+    )
+    for facts, passed_on in reversed(found):  # an edit of a graph copies those inside it
         if passed_on:
-            index = Index(graph)
+            index = Index(facts.graph)
             index.replace_values(passed_on)
             index.remove_unread(passed_on)
-    count = sum(len(passed_on) for _, passed_on in found)
     return Report(dropped=[f"{counted(count, 'guard')}, now proved"] if count else [])
 
 
@@ -30,11 +34,9 @@ def _proved(facts: Facts) -> dict[str, str]:
     """By the output of each needless guard, the value that it passes on."""
     passed_on: dict[str, str] = {}
     for node in facts.index.nodes:
-        if (
-            is_guard(node.name)
-            and node.output[0] not in facts.index.outputs
-            and _holds(node, facts)
-        ):
+        if not is_guard(node.name) or node.output[0] in facts.index.outputs:
+            continue
+        if node.input[0] in passed_on if node.op_type == "Concat" else _holds(node, facts):
             passed_on[node.output[0]] = passed_on.get(node.input[0], node.input[0])
     return passed_on
 

@@ -32,6 +32,7 @@ from onnxlink.infer.rules import SHAPE_READERS
 from onnxlink.storage.skeleton import Skeleton
 
 _LOOP_COUNTER_AND_CONDITION = 2
+_JOINED_OR_REMOVED = ("Reshape", "Squeeze", "Unsqueeze", "Cast", "Dropout", "Expand", "Identity")
 
 
 def correct_values(facts: Facts, values: Iterable[ValueInfoProto]) -> None:
@@ -94,12 +95,13 @@ def drop_stale_shapes(skeleton: Skeleton, shape_readers_before: int | None = Non
     """Clear the declared sizes that the facts refute.
 
     One stale number casts doubt on all, and so do more shape readers than there were before. Then
-    a number stays only if it is proved. The inputs never change, nor do outputs that no node reads.
+    a number stays only if it is proved. The inputs never change, nor do outputs that no node reads
+    and no Reshape makes.
     """
     graph, context = skeleton.proto.graph, Context(skeleton)
     table = context.calls.root_tables[0]
     read = NameScan(graph).read_names() if table.has_subgraphs else table.names("input")
-    outputs = by_name(graph.output).keys() & read
+    outputs = (by_name(graph.output).keys() & read) | reshaped(graph, by_name(graph.output))
     if not (graph.value_info or table.has_subgraphs or outputs):
         return Report()
     table.free()
@@ -122,6 +124,19 @@ def drop_stale_shapes(skeleton: Skeleton, shape_readers_before: int | None = Non
         cleared += len(axes)
     note = f"cleared {counted(cleared, 'declared size')} that inference does not bear out"
     return Report(notes=[note] if cleared else [])
+
+
+def reshaped(graph: GraphProto, names: Iterable[str]) -> set[str]:
+    """Those that may end a run of Reshapes, which onnxruntime joins by what the last declares."""
+    pending, found = set(names), set()
+    for node in reversed(graph.node):
+        if not pending:
+            break
+        made = pending.intersection(node.output[:])
+        pending -= made
+        if node.op_type in _JOINED_OR_REMOVED:
+            found |= made
+    return found
 
 
 def _declared_shapes(

@@ -18,7 +18,7 @@ from onnxlink.infer.known import Known
 from onnxlink.infer.rules import SHAPE_READERS
 
 _FIRST_SPLIT_WITH_SIZES_INPUT = 13
-_NAME = re.compile(r"guard(_\d+)* .* -> .*: (rank \d+, checked|size \d+ on axis \d+)")
+_NAME = re.compile(r"guard(_\d+)* .* -> .*: (rank \d+, (checked|passed on)|size \d+ on axis \d+)")
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,8 @@ class Guard:
             shape = add("Shape", [value], "shape")
             shape = add("Reshape", [shape, number(self.rank)], check := next(checks))
             value = add("Reshape", [value, shape], f"{check}, checked")
+            if not self.sizes:  # onnxruntime would join it to a later Reshape, and skip the check
+                value = add("Concat", [value], f"{check}, passed on", axis=0)
         for (axis, size), check in zip(self.sizes, checks, strict=True):
             if opset < _FIRST_SPLIT_WITH_SIZES_INPUT:
                 value = add("Split", [value], check, axis=axis, split=[size])

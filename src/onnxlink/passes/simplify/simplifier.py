@@ -128,6 +128,8 @@ class Simplifier(Sweep):
     ) -> Peephole | None:
         if not node.output or not node.output[0] or node.domain not in place.targets:
             return None
+        if is_guard(node.name):
+            return None
         is_known = self.is_standard(node) and place.facts.versions[""] >= OLDEST_OPSET
         peephole = Peephole(node, place, state, self)
         for rule in self._rules_for(node.op_type if is_known else ""):

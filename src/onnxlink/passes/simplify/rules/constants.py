@@ -22,7 +22,6 @@ from onnxlink.infer.known import FLOATS, INTEGERS, fixed
 from onnxlink.passes.simplify.evaluate import Computation, Operand, can_evaluate
 from onnxlink.passes.simplify.peephole import Peephole
 from onnxlink.rewrite.builder import require
-from onnxlink.rewrite.guards import is_guard
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import (
     LARGE,
@@ -103,7 +102,7 @@ def constant_expression(node: Peephole) -> None:
 
 def _require_may_store(node: Peephole) -> None:
     facts, own = node.facts, node.original
-    require(not is_constant(own) and not is_guard(own.name), "it is a constant or a guard")
+    require(not is_constant(own), "it is a constant")
     if facts.is_main and facts.index.outputs.isdisjoint(own.output):
         return
     # A loop's body runs only while its condition holds. That is not worth a constant.

@@ -12,7 +12,6 @@ from onnxlink.infer.sizes import Size, differ, unmarked
 from onnxlink.passes.simplify.peephole import Peephole
 from onnxlink.passes.simplify.rules.idle import moves_only_ones
 from onnxlink.rewrite.builder import require
-from onnxlink.rewrite.guards import is_guard
 from onnxlink.rewrite.reshape_targets import as_constant
 
 RESHAPING = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
@@ -26,7 +25,7 @@ _MOST_JOINED = 64  # inputs; joining a longer run of Concats would take quadrati
 
 def constant_target(node: Peephole) -> None:
     """A Reshape gets a constant target if that is exact for all sizes, empty axes included."""
-    require(not node.is_stored(1) and not is_guard(node.original.name), "it has one")
+    require(not node.is_stored(1), "it has one")
     wanted = node.view().values(1)
     if -1 in wanted and isinstance(rest := node.sizes()[wanted.index(-1)], int) and rest:
         with suppress(Inexact):  # the -1 is then free for another axis
@@ -75,7 +74,7 @@ def run_of_reshapes(node: Peephole) -> None:
 def reshape_of_a_reshape(node: Peephole) -> None:
     """A Reshape that copies no size from the node before it can read past that node."""
     first = node.maker(0, *RESHAPING, "Transpose", "Expand")
-    require(_only_reshapes(first) and not is_guard(node.original.name), "it moves values")
+    require(_only_reshapes(first), "it moves values")
     before, between = dict(enumerate(first.sizes(0))), dict(enumerate(node.sizes(0)))
     for axis, size in enumerate(() if node.get("allowzero") else node.view().values(1)):
         require(differ(size, 0) or before.get(axis) == between.get(axis), "it may copy a size")
@@ -85,9 +84,7 @@ def reshape_of_a_reshape(node: Peephole) -> None:
 def _only_reshapes(node: Peephole) -> bool:
     if node.op_type == "Expand":
         return _added_ones(node.sizes(0), node.sizes()) is not None
-    return (
-        moves_only_ones(node) if node.op_type == "Transpose" else not is_guard(node.original.name)
-    )
+    return node.op_type != "Transpose" or moves_only_ones(node)
 
 
 def _added_ones(short: Shape, long: Shape) -> list[int] | None:

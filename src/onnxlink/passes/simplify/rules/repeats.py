@@ -11,7 +11,6 @@ from onnxlink.infer.known import INTEGERS, fixed
 from onnxlink.infer.sizes import UNKNOWN, Size, unmarked
 from onnxlink.passes.simplify.peephole import Peephole
 from onnxlink.rewrite.builder import require
-from onnxlink.rewrite.guards import is_guard
 
 _FIRST_SHAPE_WITH_RANGE = 15
 
@@ -82,5 +81,5 @@ def _sizes_held(node: Peephole) -> tuple[Size, ...]:
         is_sizes and UNKNOWN not in (known.values or ()) and not known.is_constant,
         "it holds no sizes",
     )
-    require(len(node.original.output) == 1 and not is_guard(node.original.name), "it does more")
+    require(len(node.original.output) == 1, "it does more")
     return tuple(map(unmarked, known.values or ()))
