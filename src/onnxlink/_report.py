@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import zip_longest
 from typing import Any
@@ -119,8 +119,13 @@ class Report:
         yield from fold_runs(self.verification)
 
     def __str__(self) -> str:
-        otherwise = "only the opset changed" if self.total().converted else "nothing changed"
-        return "\n".join(self.lines()) or otherwise
+        """A command names the opset as it writes. Here a last line does, for all the parts."""
+        lines = list(self.lines())
+        if steps := [_steps(each) for each in self.total().converted if not each.rewritten]:
+            lines += titled_lines(
+                "note", [f"no node changed from {', '.join(dict.fromkeys(steps))}"]
+            )
+        return "\n".join(lines) or "nothing changed"
 
     def _sections(self) -> dict[str, list[str]]:
         saving = f"{counted(self.equal_weights, 'equal weight')}, {readable_size(self.bytes_saved)}"
@@ -219,11 +224,9 @@ def _is_exporters_key(rename: Rename) -> bool:
 
 
 def _describe_conversion(conversion: Conversion) -> str:
-    return (
-        f"{conversion.subject or 'the model'}: {conversion.domain or 'opset'} {conversion.source} "
-        f"to {conversion.target} ({_tally(conversion.rewritten)} rewritten)"
-    )
+    tally = ", ".join(f"{count} {name}" for name, count in conversion.rewritten.items())
+    return f"{conversion.subject or 'the model'}: {_steps(conversion)} ({tally} rewritten)"
 
 
-def _tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count} {name}" for name, count in counts.items())
+def _steps(conversion: Conversion) -> str:
+    return f"{conversion.domain or 'opset'} {conversion.source} to {conversion.target}"

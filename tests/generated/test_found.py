@@ -232,3 +232,12 @@ def test_a_model_without_an_ir_version_gets_its_missing_imports():
     model = parse("g (float[3] x) => (float[3] y) { y = com.microsoft.QuickGelu(x) }")
     model.ClearField("ir_version")
     assert_close(run(onnxlink.lower(model), x=X)["y"], X / (1 + np.exp(-1.702 * X)))
+
+
+@pytest.mark.filterwarnings("ignore:onnx's checker rejects the result")
+def test_a_branch_in_an_attribute_of_another_type_is_no_branch():
+    branch = "b () => (float[3] r) { r = Neg(x) }"
+    node = f"y = If(c) <then_branch = {branch}, else_branch = {branch}>"
+    model = parse(f"g (float[3] x, bool c) => (float[3] y) {{ {node} }}")
+    model.graph.node[0].attribute[0].type = onnx.AttributeProto.STRING
+    assert onnxlink.inline(model).to_proto().graph.node == model.graph.node

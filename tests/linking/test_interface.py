@@ -144,7 +144,7 @@ def test_a_report_names_a_change_of_opset_whoever_made_it(change):
     text = "g (float[N] x) => (float[N] y) { y = local.F(x) }"
     body = function("F (a) => (b) { b = ai.onnx.ml.Binarizer(a) }", 13)
     model = parse(text + body.replace('"local": 1', '"ai.onnx.ml": 1'), opset=13)
-    assert str(change(model, opset=18).report) == "only the opset changed"
+    assert str(change(model, opset=18).report) == "note      no node changed from opset 13 to 18"
 
 
 def test_a_report_includes_what_was_done_to_its_parts():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from onnx import GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto
 
 from onnxlink.graph import types
 from onnxlink.graph.walk import subgraphs
@@ -26,10 +26,14 @@ def branches(node: NodeProto) -> list[int] | None:
     """The positions of an If's then and else branches. None for any other node."""
     if node.op_type != "If" or node.domain or len(node.input) != 1:
         return None
-    names = [attribute.name for attribute in node.attribute[:] if attribute.HasField("g")]
+    names = [attribute.name for attribute in node.attribute[:] if _is_a_graph(attribute)]
     if sorted(names) != ["else_branch", "then_branch"] or len(node.attribute) != 2:
         return None
     return [names.index("then_branch"), names.index("else_branch")]
+
+
+def _is_a_graph(attribute: AttributeProto) -> bool:
+    return attribute.type == AttributeProto.GRAPH and attribute.HasField("g")
 
 
 def outputs(node: Node, facts: Facts) -> list[Known] | None:
