@@ -122,9 +122,8 @@ class Report:
         """A command names the opset as it writes. Here a last line does, for all the parts."""
         lines = list(self.lines())
         if steps := [_steps(each) for each in self.total().converted if not each.rewritten]:
-            lines += titled_lines(
-                "note", [f"no node changed from {', '.join(dict.fromkeys(steps))}"]
-            )
+            note = f"no node changed from {', '.join(dict.fromkeys(steps))}"
+            lines += titled_lines("note", [note])
         return "\n".join(lines) or "nothing changed"
 
     def _sections(self) -> dict[str, list[str]]:

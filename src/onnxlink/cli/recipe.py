@@ -18,7 +18,7 @@ from onnxlink.api.model import Model, artifact_of, as_identifier, load, part_of
 from onnxlink.api.spelling import split_output
 from onnxlink.cli.settings import Choices, Delivery, overruled
 from onnxlink.cli.sources import files_read, is_recipe, is_spelled_operator
-from onnxlink.cli.table import Table
+from onnxlink.cli.toml_table import Table
 from onnxlink.glue.header import DEFAULT_OPSET
 from onnxlink.glue.operators import spelled_operator
 

@@ -8,7 +8,7 @@ from onnxlink._text import counted, readable_size
 from onnxlink.analysis.regions import Regions
 from onnxlink.analysis.scopes import Scope, Scopes, scope_advice
 from onnxlink.analysis.weight_bytes import Scale
-from onnxlink.showing.table import table
+from onnxlink.showing.aligned import table
 
 Row = dict[str, Any]
 

@@ -14,7 +14,7 @@ from onnxlink.graph import types
 from onnxlink.graph.calls import FunctionId, callee_id, display_name, function_id
 from onnxlink.graph.imports import feedable_inputs, versions_of
 from onnxlink.graph.walk import all_nodes, initializer_names, model_nodes, tensors
-from onnxlink.showing.table import table
+from onnxlink.showing.aligned import table
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import nominal_size
 

@@ -15,7 +15,7 @@ from onnxlink.graph.calls import callee_id, display_name
 from onnxlink.graph.walk import defined_names, describe_node, initializer_names
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import Known
-from onnxlink.showing.table import table
+from onnxlink.showing.aligned import table
 
 Row = dict[str, Any]
 

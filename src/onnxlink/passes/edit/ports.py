@@ -89,11 +89,11 @@ def change_ports(skeleton: Skeleton, ports: Mapping[str, Port]) -> Report:
         graph.node.add(op_type="Identity", input=[source], output=[target])
         marks[target] = name
     Index(graph).sort()
-    _Converter(Context(skeleton), ports, marks, report).run()
+    _PortChanger(Context(skeleton), ports, marks, report).run()
     return report
 
 
-class _Converter(Sweep):
+class _PortChanger(Sweep):
     def __init__(
         self, context: Context, ports: Mapping[str, Port], marks: Mapping[str, str], report: Report
     ) -> None:
