@@ -228,9 +228,11 @@ def test_a_declared_container_without_contents_is_left_alone():
 
 
 @pytest.mark.filterwarnings("ignore:onnx's checker rejects the result")
-def test_a_model_without_an_ir_version_gets_its_missing_imports():
+@pytest.mark.parametrize("missing", [["ir_version"], ["ir_version", "opset_import"]], ids=str)
+def test_a_model_without_an_ir_version_gets_its_missing_imports(missing):
     model = parse("g (float[3] x) => (float[3] y) { y = com.microsoft.QuickGelu(x) }")
-    model.ClearField("ir_version")
+    for field in missing:
+        model.ClearField(field)
     assert_close(run(onnxlink.lower(model), x=X)["y"], X / (1 + np.exp(-1.702 * X)))
 
 

@@ -70,13 +70,14 @@ def test_a_stale_size_does_not_reach_the_next_part():
     assert "cleared 2 declared sizes" in str(linked.report)
 
 
-def test_a_stale_output_behind_a_stale_value_stays_the_sources_fault():
+def test_a_stale_output_that_a_new_reshape_makes_loses_its_wrong_sizes():
     model = parse(
         f"g (float[1,4,3,2] x) => (float[1,4,1,1] y) {STALE} {{ a = Identity(x) y = Softmax(a) }}",
         11,
     )
-    with pytest.warns(onnxlink.LinkWarning, match="as it does a source"):
-        result = onnxlink.convert(model, 13)
+    result = onnxlink.convert(model, 13)
+    declared = result.to_proto().graph.output[0].type.tensor_type.shape.dim
+    assert [size.dim_value for size in declared] == [1, 4, 0, 0]
     x = normal(1, 4, 3, 2)
     assert_runs_as(result, {"x": x}, {"y": softmax(x)})
 

@@ -32,18 +32,18 @@ from onnxlink.storage.skeleton import Skeleton
 _ASSUMED = {"": 21, ML: 4}
 
 
-def normalize(skeleton: Skeleton, *, keep_sizes: bool = False) -> Report:
+def normalize(skeleton: Skeleton, *, keep_sizes: bool = False, is_graph: bool = False) -> Report:
     """Sort the nodes, complete the imports, and clear sizes such as `-1` that mean unknown.
 
-    With `keep_sizes` those stay as they are written, as they do in onnx's own tools.
+    With `keep_sizes` those stay as they are written, as they do in onnx's own tools. With
+    `is_graph`, the skeleton stands for a bare graph, which has no imports.
     """
     model = skeleton.proto
     table = NodeTable(model.graph)
     domains = written_domains(model.graph, table)
     if DEFAULT_DOMAIN_ALIAS in domains or _may_have_alias_elsewhere(model):
         respell_default_domain(model)
-    is_bare_graph = not (model.ir_version or model.opset_import)
-    notes = [] if is_bare_graph else _add_missing_imports(model, set(map(canonical, domains)))
+    notes = [] if is_graph else _add_missing_imports(model, set(map(canonical, domains)))
     if not is_surely_sorted(model.graph, table):
         with suppress(InvalidModelError):  # a cycle is for the check of a result to report
             if Index(model.graph).sort():
@@ -56,7 +56,7 @@ def normalize(skeleton: Skeleton, *, keep_sizes: bool = False) -> Report:
 def borrowed(source: ModelProto | GraphProto) -> Skeleton:
     """The argument of a drop-in function, as a normalized skeleton. `source` stays as it is."""
     skeleton = Skeleton.borrowing(source, may_copy_weights=True)
-    normalize(skeleton, keep_sizes=True)
+    normalize(skeleton, keep_sizes=True, is_graph=isinstance(source, GraphProto))
     return skeleton
 
 
