@@ -16,13 +16,34 @@ from support import ROOT, python
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def resolves(link, page):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    if not anchor or not target.exists():
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", prose(target), re.M)
+    return anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_and_their_anchors_resolve(page):
+    links = re.findall(r"\]\(((?!http)[^)]+)\)", prose(page))
+    assert [link for link in links if not resolves(link, page)] == []
+
+
+def test_a_wrong_anchor_is_found():
+    links = "docs/linking.md#guards", "docs/linking.md#guard", "#limits", "docs/gone.md"
+    assert [resolves(link, ROOT / "README.md") for link in links] == [True, False, True, False]
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_blocks_run_and_links_resolve(page, here):
+def test_code_blocks_run(page, here):
     text = page.read_text(encoding="utf-8")
-    targets = [link.partition("#")[0] for link in re.findall(r"\]\(((?!http)[^)]+)\)", text)]
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-
     (here / "examples").symlink_to(ROOT / "examples")
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
