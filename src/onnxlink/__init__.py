@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from onnxlink.verifying.diff import Diff
     from onnxlink.verifying.verify import Verification
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Diff",
