@@ -79,3 +79,10 @@ def test_a_damaged_node_is_refused_at_once(text, reason):
     model = parse(text, 23)
     with pytest.raises(onnxlink.LinkError, match=reason):
         onnxlink.lower(model, forbid="Attention,Expand")
+
+
+def test_a_node_without_an_output_is_refused():
+    model = parse("g (float[2] x) => (y) { y = Neg(x) }", -1)
+    model.graph.node[0].ClearField("output")
+    with pytest.raises(onnxlink.LinkError, match="the Neg node"):
+        onnxlink.lower(model)

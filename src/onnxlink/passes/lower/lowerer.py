@@ -106,6 +106,7 @@ class Lowerer(Converter):
 
     def _lowered(self, node: NodeProto, place: Place, attempt: _Attempt) -> list[NodeProto]:
         """Nodes that all fit, or that will be folded."""
+        require(any(node.output), "it has no output")
         ways, reasons = self._ways(node, place), [Inexact("it has no body")]
         for number in self._shortest_first(ways, node, place, attempt):
             try:
