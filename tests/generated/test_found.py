@@ -243,3 +243,11 @@ def test_a_branch_in_an_attribute_of_another_type_is_no_branch():
     model = parse(f"g (float[3] x, bool c) => (float[3] y) {{ {node} }}")
     model.graph.node[0].attribute[0].type = onnx.AttributeProto.STRING
     assert onnxlink.inline(model).to_proto().graph.node == model.graph.node
+
+
+@pytest.mark.filterwarnings("ignore:onnx's checker rejects the result")
+def test_outlining_takes_no_declaration_for_an_omitted_output():
+    model = parse('g (float[3] x) => (float[3] y) { ["block/f"] "", y = local.Unknown(x) }')
+    model.graph.value_info.add(name="", type=model.graph.input[0].type)
+    (body,) = onnxlink.outline(model, scopes="block").to_proto().functions
+    assert [list(node.output[:1]) for node in body.node] == [[""]]

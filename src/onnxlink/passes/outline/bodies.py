@@ -101,7 +101,7 @@ class SharedBody:
             _spell_out_stash_type(node)
         self._append(node, copies, place)
         if is_custom(node, self._first.level.context):
-            self._keep_declarations(made)
+            self._keep_declarations([column for column in made if column[0]])
 
     def _read(self, column: Column, place: int) -> str:
         if not column[0] or column in self._formals:
