@@ -251,3 +251,9 @@ def test_outlining_takes_no_declaration_for_an_omitted_output():
     model.graph.value_info.add(name="", type=model.graph.input[0].type)
     (body,) = onnxlink.outline(model, scopes="block").to_proto().functions
     assert [list(node.output[:1]) for node in body.node] == [[""]]
+
+
+def test_an_input_with_two_types_is_refused():
+    model = parse("g (x, float[N,3] x) => (float[N,3] y) { y = Neg(x) }")
+    with pytest.raises(onnxlink.InvalidModelError, match="'x' has two types"):
+        onnxlink.for_each(model)

@@ -13,7 +13,7 @@ from typing import Any
 import onnx
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, EncodeError
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from onnxlink._errors import InvalidModelError, listing, warn
 from onnxlink.storage.encoding import MAX_NESTING
@@ -60,6 +60,11 @@ def admit(model: ModelProto, subject: str = "The model", encoded: bytes | None =
         raise InvalidModelError(f"it has the version {max(absurd)}, so it is damaged.")
     if not all(value.name for value in model.graph.input[:]):
         raise InvalidModelError("one of its inputs has no name, so it is damaged.")
+    first: dict[str, ValueInfoProto] = {}
+    for value in model.graph.input[:]:
+        earlier = first.setdefault(value.name, value)
+        if earlier is not value and earlier.type != value.type:
+            raise InvalidModelError(f"its input {value.name!r} has two types, so it is damaged.")
 
 
 def require_readable_depth(result: ModelProto) -> None:
