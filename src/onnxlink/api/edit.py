@@ -127,11 +127,10 @@ class _Steps:
         sizes.pass_on_declared(facts)
         given = [source, *(part for part in parts.values() if not is_glue(part))]
         if misfit := new_misfit(facts, [each.skeleton for each in given]):
+            advice = "" if facts.index.inputs.isdisjoint(inserted) else f" {PORT_ADVICE}"
             raise LinkError(
                 f"The edit contradicts the model: {misfit}. Check the sizes; "
-                "`onnxlink inspect` shows those of the inputs."
-                + f" {PORT_ADVICE}"
-                * any(name in facts.index.inputs for name in inserted)
+                f"`onnxlink inspect` shows those of the inputs.{advice}"
             )
         self._origin = self._first = Edited(source, bound, inserted, {}, list(resized))
         if batch is not None:

@@ -40,12 +40,12 @@ def deliver(model: Model, settings: Delivery) -> None:
         outcome = verified_if_asked(model, staged, settings)
     written = [] if staged is None else staged.targets
 
-    nodes = counted(node_count(skeleton.proto), "node")
-    if model.report.total().converted and (opset := versions_of(skeleton.proto).get("")):
-        nodes += f" at opset {opset}"
     if settings.json:
         print(json.dumps(result_data(model, staged, outcome), indent=2))
     elif not settings.quiet:
+        nodes = counted(node_count(skeleton.proto), "node")
+        if model.report.total().converted and (opset := versions_of(skeleton.proto).get("")):
+            nodes += f" at opset {opset}"
         lines = list(model.report.lines(None if settings.dry_run else MOST_LINES_OF_A_KIND))
         if settings.dry_run:
             ends = summary.interface(skeleton)

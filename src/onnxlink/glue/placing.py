@@ -56,8 +56,6 @@ def placed(glue: Artifact, name: str, fed: Mapping[str, Fed], outputs: int | Non
 
 def with_constants(artifact: Artifact, name: str, values: Mapping[str, TensorProto]) -> Artifact:
     """A part in which some inputs have become initializers, for inference and conversion to see."""
-    if not values:
-        return artifact
     skeleton = artifact.skeleton.copy()
     graph, declared = skeleton.proto.graph, feedable_inputs(skeleton.proto)
     for input_, tensor in values.items():
