@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection
 
+from onnxlink.graph.einsum import einsum_letters
 from onnxlink.infer.known import Shape
-from onnxlink.infer.node import Misfit, Node, Shapes, Undecided
+from onnxlink.infer.node import Misfit, Node, Shapes
 from onnxlink.infer.sizes import Size
 
 
@@ -66,21 +66,13 @@ def gemm(node: Node) -> Shapes:
 
 def einsum(node: Node) -> Shapes:
     """An axis of size 1 broadcasts, under a letter as well as under the dots."""
-    operands, arrow, result = node.get("equation").replace(" ", "").partition("->")
+    shapes = node.shapes()
+    terms, result = einsum_letters(node.get("equation"), list(map(len, shapes)))
     sizes: dict[str, Shape] = {}
-    for term, shape in zip(operands.split(","), node.shapes(), strict=True):
-        letters = term.replace("...", ".")
-        at = 0
-        for letter in letters:
-            count = len(shape) - len(letters) + 1 if letter == "." else 1
-            sizes[letter] = node.broadcast(sizes.get(letter, ()), shape[at : at + count])
-            at += count
-        if at != len(shape):
-            raise Undecided
-    if not arrow:
-        once = [letter for letter, count in Counter(operands).items() if count == 1]
-        result = "..." + "".join(sorted(filter(str.isalpha, once)))
-    return [[size for letter in result.replace("...", ".") for size in sizes.get(letter, ())]]
+    for term, shape in zip(terms, shapes, strict=True):
+        for letter, size in zip(term, shape, strict=True):
+            sizes[letter] = node.broadcast(sizes.get(letter, ()), [size])
+    return [[size for letter in result for size in sizes.get(letter, ())]]
 
 
 def attention(node: Node) -> Shapes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from onnxlink.graph.einsum import einsum_letters
 from onnxlink.infer.sizes import Size
 from onnxlink.opsets.bodies.common import transpose, unsqueeze
 from onnxlink.rewrite.builder import Rewrite, require
@@ -21,21 +22,6 @@ def einsum(node: Rewrite) -> None:
         left = _summed(node, result, needed.union(other.sizes))
         result = _product(node, left, _summed(node, other, needed.union(left.sizes)), needed)
     node.replace_by(_arranged(node, _summed(node, result, set(wanted)), wanted))
-
-
-def einsum_letters(equation: str, ranks: list[int]) -> tuple[list[list[str]], list[str]]:
-    """Those of each operand, and the result's. Axes under the dots get numbers, from the back."""
-    left, arrow, result = equation.replace(" ", "").partition("->")
-    terms = left.split(",")
-    counts = [rank - len(t.replace("...", "")) for t, rank in zip(terms, ranks, strict=True)]
-
-    def letters(term: str, count: int) -> list[str]:
-        before, dots, after = term.partition("...")
-        return [*before, *map(str, range(count if dots else 0, 0, -1)), *after]
-
-    if not arrow:
-        result = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    return list(map(letters, terms, counts)), letters(result, max(counts))
 
 
 def _operands(node: Rewrite) -> tuple[list[_Operand], list[str]]:

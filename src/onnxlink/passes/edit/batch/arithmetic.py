@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 
+from onnxlink.graph.einsum import einsum_letters
 from onnxlink.graph.schemas import FIRST_SOFTMAX_OF_ONE_AXIS
 from onnxlink.infer.sizes import product_of
-from onnxlink.opsets.bodies.simpler.einsum import einsum_letters
 from onnxlink.passes.edit.batch.layout import ALONG
 from onnxlink.passes.edit.batch.rows import RowNode
 from onnxlink.rewrite.builder import require
