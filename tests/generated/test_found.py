@@ -257,3 +257,20 @@ def test_an_input_with_two_types_is_refused():
     model = parse("g (x, float[N,3] x) => (float[N,3] y) { y = Neg(x) }")
     with pytest.raises(onnxlink.InvalidModelError, match="'x' has two types"):
         onnxlink.for_each(model)
+
+
+def test_an_input_that_is_listed_twice_is_one_input():
+    model = parse("g (float[1,3] x, float[1,3] x) => (float[1,3] y) { y = Neg(x) }")
+    freed = onnxlink.edit(model, shapes={"x": ["batch", 3]}).to_proto()
+    assert [value.name for value in freed.graph.input] == ["x"]
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    assert_close(run(freed, x=x)["y"], -x)
+
+
+def test_a_trip_count_that_is_no_integer_is_the_fault_of_its_source():
+    model = parse("""g (float[3] x, double n) => (float[3] y) <bool go = {1}> {
+        y = Loop <body = step (int64 i, bool c, float[3] a) => (bool d, float[3] b) {
+            d = Identity(c)  b = Add(a, x) }> (n, go, x) }""")
+    with pytest.warns(onnxlink.LinkWarning, match="as it does a source"):
+        bound = onnxlink.edit(model, bind={"n": 1})
+    assert [value.name for value in bound.to_proto().graph.input] == ["x"]

@@ -43,6 +43,13 @@ def remove_inputs(graph: GraphProto, names: Collection[str]) -> None:
     remove_initializers(graph, names)
 
 
+def remove_repeated_inputs(graph: GraphProto) -> int:
+    """onnxruntime takes a weight that is listed twice among the inputs. Returns how many went."""
+    first: dict[str, int] = {}
+    inputs = enumerate(graph.input[:])
+    return remove_at(graph.input, [at for at, v in inputs if first.setdefault(v.name, at) != at])
+
+
 def compute_every_output(graph: GraphProto, fresh: Callable[[str], str]) -> None:
     """Give an Identity to each output that no node makes, or that repeats another."""
     made = {name for node in graph.node for name in node.output[:]}

@@ -9,7 +9,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, 
 
 from onnxlink.graph import types
 from onnxlink.graph.walk import subgraphs
-from onnxlink.infer.known import Known, either
+from onnxlink.infer.known import INTEGERS, Known, either
 from onnxlink.infer.node import Misfit, Node
 from onnxlink.infer.sizes import UNKNOWN, Size, at_most, maximum, simplest, unmarked
 
@@ -111,7 +111,8 @@ def _after_loop(
 ) -> list[Known]:
     going, *results = results
     _require_same_types(given, results, "its body takes and gives")
-    limit = unmarked((node.input(0).values or [UNKNOWN])[0])
+    trips = node.input(0)
+    limit = unmarked(trips.values[0]) if trips.values and trips.element in INTEGERS else UNKNOWN
     starts = not node.has(1) or node.input(1).truth
     count = maximum(limit, 0) if starts and going.truth else UNKNOWN
     runs = bool(starts) and (not node.has(0) or at_most(1, limit))

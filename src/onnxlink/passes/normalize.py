@@ -11,6 +11,7 @@ from onnxlink._report import Report
 from onnxlink.fast import NodeTable, declared_sizes, is_surely_sorted, may_use
 from onnxlink.graph import schemas
 from onnxlink.graph.calls import callee_id
+from onnxlink.graph.edit import remove_repeated_inputs
 from onnxlink.graph.imports import (
     DEFAULT_DOMAIN_ALIAS,
     as_imports,
@@ -44,6 +45,8 @@ def normalize(skeleton: Skeleton, *, keep_sizes: bool = False, is_graph: bool = 
     if DEFAULT_DOMAIN_ALIAS in domains or _may_have_alias_elsewhere(model):
         respell_default_domain(model)
     notes = [] if is_graph else _add_missing_imports(model, set(map(canonical, domains)))
+    if remove_repeated_inputs(model.graph):
+        notes.append("listed each input once")
     if not is_surely_sorted(model.graph, table):
         with suppress(InvalidModelError):  # a cycle is for the check of a result to report
             if Index(model.graph).sort():
