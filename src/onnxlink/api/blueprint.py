@@ -10,7 +10,7 @@ from onnx import TypeProto
 
 from onnxlink import _patterns as patterns
 from onnxlink._errors import LinkError
-from onnxlink.api.builder import Builder, offered
+from onnxlink.api.builder import Builder
 from onnxlink.api.model import Model, artifact_of
 from onnxlink.api.spelling import split_at_equals, split_end
 from onnxlink.check.ports import PORT_ADVICE
@@ -22,6 +22,7 @@ from onnxlink.linking.parts import End, Feed
 from onnxlink.linking.wiring import Wiring, inputs_matching
 from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.single import has_open_ports
+from onnxlink.storage.skeleton import Skeleton
 
 
 def name_parts(parts: Sequence[tuple[str | None, Artifact]]) -> dict[str, Artifact]:
@@ -83,7 +84,7 @@ class Blueprint:
             name, target = self._split(text, "NAME=PART.IN")
             self._feeds[target.part or ""].append((End(None, name), target.name))
         self._declared = {
-            name: feedable_inputs(offered(artifact, len(self._feeds[name])).proto)
+            name: feedable_inputs(_with_ports(artifact, len(self._feeds[name])).proto)
             for name, artifact in self.parts.items()
         }
         self._cast = {
@@ -110,9 +111,8 @@ class Blueprint:
         if has_open_ports(artifact):
             previous = next(reversed(wiring.parts.values()), None)
             count = len(bound) + (0 if previous is None else len(previous.graph.output))
-            return finder.find_by_position(
-                part, offered(artifact, count, with_optional=False), bound
-            )
+            skeleton = _with_ports(artifact, count, with_optional=False)
+            return finder.find_by_position(part, skeleton, bound)
         casts = {name for name in self._declared[part] if End(part, name) in self._cast}
         return finder.find(part, artifact.skeleton, bound, casts)
 
@@ -169,3 +169,12 @@ class Blueprint:
             element = declaration.type.tensor_type.elem_type
             cast[name] = Feed(bound[name].source, (*bound[name].casts, element))
         return cast
+
+
+def _with_ports(part: Artifact, count: int, *, with_optional: bool = True) -> Skeleton:
+    """As `offering`, which a link of plain models must not import."""
+    if not has_open_ports(part):
+        return part.skeleton
+    from onnxlink.glue.placing import offering
+
+    return offering(part, count, with_optional=with_optional)

@@ -26,7 +26,6 @@ from onnxlink.origins.artifact import Artifact
 from onnxlink.origins.link import Wired
 from onnxlink.origins.single import has_open_ports, is_glue, untyped_inputs
 from onnxlink.showing.diagram import Diagram
-from onnxlink.storage.skeleton import Skeleton
 
 Outputs = Mapping[str, Value | str] | Iterable[Value | str] | Value | str
 
@@ -162,15 +161,6 @@ class Builder:
             else:
                 raise LinkError(f"The name {name!r} needs as many * as {str(feed.source)!r} has.")
         return found
-
-
-def offered(part: Artifact, count: int, *, with_optional: bool = True) -> Skeleton:
-    """A part with its ports. An operator has them for `count` values."""
-    if not is_glue(part):
-        return part.skeleton
-    from onnxlink.glue.placing import offering
-
-    return offering(part, count, with_optional=with_optional)
 
 
 def _share_a_value(parts: Iterable[WiredPart]) -> bool:

@@ -8,17 +8,16 @@ from onnxlink._errors import LinkError
 from onnxlink.graph.imports import set_versions, versions_of
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
+from onnxlink.graph.schemas import FIRST_OPSET_WITH_AXES_INPUT
 from onnxlink.graph.types import Dimension, describe, shape_of
 from onnxlink.graph.walk import all_graphs, all_nodes, defined_names
-
-_FIRST_WITH_AXES_INPUT = 13
 
 
 def unsqueeze_model_outputs(model: ModelProto, axis: int) -> None:
     versions = versions_of(model)
-    inner = unsqueeze_outputs(model.graph, axis, versions.get("", _FIRST_WITH_AXES_INPUT))
+    inner = unsqueeze_outputs(model.graph, axis, versions.get("", FIRST_OPSET_WITH_AXES_INPUT))
     if "" not in versions:
-        set_versions(model, {**versions, "": _FIRST_WITH_AXES_INPUT})
+        set_versions(model, {**versions, "": FIRST_OPSET_WITH_AXES_INPUT})
     for info in model.training_info:  # the algorithm goes on from the values as they were
         rename(info.algorithm, inner)
         for binding in info.update_binding:
@@ -26,7 +25,7 @@ def unsqueeze_model_outputs(model: ModelProto, axis: int) -> None:
 
 
 def unsqueeze_outputs(
-    graph: GraphProto, axis: int, opset: int = _FIRST_WITH_AXES_INPUT
+    graph: GraphProto, axis: int, opset: int = FIRST_OPSET_WITH_AXES_INPUT
 ) -> dict[str, str]:
     """Change `graph` in place. Returns the new names of the values that were its outputs."""
     _check(graph, axis, opset)
@@ -37,7 +36,7 @@ def unsqueeze_outputs(
     rename(graph, inner)
 
     axes: list[str] = []
-    if opset >= _FIRST_WITH_AXES_INPUT:
+    if opset >= FIRST_OPSET_WITH_AXES_INPUT:
         axes = [values.fresh(f"{graph.name}_expand_out_dim_idx")]
         tensor = helper.make_tensor(f"{axes[0]}-value", TensorProto.INT64, [1], [axis])
         name = nodes.fresh(f"{axes[0]}-constant")

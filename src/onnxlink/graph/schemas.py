@@ -11,6 +11,7 @@ from onnxlink.graph import types
 from onnxlink.graph.runtime_operators import SIGNATURES, runtime_schema
 from onnxlink.graph.walk import subgraphs
 
+FIRST_OPSET_WITH_AXES_INPUT = 13  # of Squeeze and Unsqueeze
 FIRST_SOFTMAX_OF_ONE_AXIS = 13  # before it, `axis` is the first of all up to the last
 # Dropout is random too, but only in training mode.
 RANDOM_OPERATORS = frozenset(

@@ -1,4 +1,4 @@
-"""One node on its way to another opset: all that a rule can see and do."""
+"""One node that is being rewritten: all that a rule or a body can see and do."""
 
 from __future__ import annotations
 
@@ -116,7 +116,7 @@ class Rewrite:
     def known(self, index: int, what: str) -> Array:
         value = self.constant(index)
         if value is None:
-            raise Inexact(f"its {what} input is not a constant, and the older operator needs one")
+            raise Inexact(f"its {what} input is not a constant")
         return value
 
     def dtype(self, index: int) -> np.dtype[Any] | None:

@@ -15,6 +15,7 @@ from onnxlink.graph.edit import copy_of, remove_initializers
 from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.graph.index import prepend
 from onnxlink.graph.names import Names
+from onnxlink.graph.schemas import FIRST_OPSET_WITH_AXES_INPUT
 from onnxlink.graph.walk import by_name, initializer_names
 from onnxlink.infer.declared import is_from_inputs
 from onnxlink.infer.facts import Facts
@@ -25,8 +26,6 @@ from onnxlink.linking.interface import Interface
 from onnxlink.linking.naming import Naming
 from onnxlink.linking.parts import WiredPart
 from onnxlink.storage.skeleton import Skeleton
-
-_FIRST_SQUEEZE_WITH_AXES_INPUT = 13
 
 
 def inputs_with_rows(step: GraphProto, over: str | Iterable[str] | None) -> list[str]:
@@ -175,7 +174,7 @@ class _ForEach:
             rows = self._concatenated(rows, output)
         elif types.shape_of(self._outputs[output.name].type) == ():
             pass
-        elif self._opset < _FIRST_SQUEEZE_WITH_AXES_INPUT:
+        elif self._opset < FIRST_OPSET_WITH_AXES_INPUT:
             rows = nodes.add("Squeeze", rows, axes=[1])
         else:
             rows = nodes.add("Squeeze", rows, nodes.integers(1))

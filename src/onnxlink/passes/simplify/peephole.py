@@ -11,6 +11,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 from onnxlink._errors import Inexact
 from onnxlink._stack import lazy
 from onnxlink.graph.constants import Array
+from onnxlink.graph.schemas import FIRST_OPSET_WITH_AXES_INPUT
 from onnxlink.infer.known import Known, Shape, fixed
 from onnxlink.infer.node import Node
 from onnxlink.passes.simplify.state import GraphState
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from onnxlink.passes.simplify.simplifier import Simplifier
 
 _LONGEST_BIAS = 2**18
-_FIRST_OPSET_WITH_AXES_INPUT = 13
 
 
 class Peephole(Rewrite):
@@ -123,7 +123,7 @@ class Peephole(Rewrite):
 
     def set_axes(self, axes: Sequence[int]) -> None:
         """Of a Squeeze or an Unsqueeze."""
-        if self.source < _FIRST_OPSET_WITH_AXES_INPUT:
+        if self.source < FIRST_OPSET_WITH_AXES_INPUT:
             self.set(axes=list(axes))
         else:
             self.set_input(1, self.literal(axes))

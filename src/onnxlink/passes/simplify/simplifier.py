@@ -59,9 +59,8 @@ class Simplifier(Sweep):
         super().__init__(context, {i for i in entered if not default_graphs(calls.functions[i])})
         self.allowance, self.fits = allowance, fits
         self.lifted: list[str] = []
-        self.merged: list[
-            tuple[NodeProto, NodeProto]
-        ] = []  # of the main graph, each with the first
+        # The repeated nodes of the main graph, each with the first that is like it.
+        self.merged: list[tuple[NodeProto, NodeProto]] = []
         self.aliases: dict[str, str] = {}  # of the main graph
         self.lifters: list[Lifter] = []  # for the main graph, and for each body on the way here
         self.equal_nodes = EqualNodes(context, equal_weights or {})
@@ -116,11 +115,8 @@ class Simplifier(Sweep):
             (node,) = place.put(GraphProto(node=[renamed]))
         if (done := self._first_that_applies(node, place, state)) is not None:
             return self.rewritten_again(self._put(done, place, state), place)
-        copy = (
-            None
-            if is_opaque(node) and callee_id(node) not in self.context.functions
-            else self.descend(node, place)
-        )
+        is_unknown = is_opaque(node) and callee_id(node) not in self.context.functions
+        copy = None if is_unknown else self.descend(node, place)
         return None if copy is None and renamed is None else [copy or node]
 
     def _first_that_applies(
