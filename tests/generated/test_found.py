@@ -274,3 +274,20 @@ def test_a_trip_count_that_is_no_integer_is_the_fault_of_its_source():
     with pytest.warns(onnxlink.LinkWarning, match="as it does a source"):
         bound = onnxlink.edit(model, bind={"n": 1})
     assert [value.name for value in bound.to_proto().graph.input] == ["x"]
+
+
+def test_two_nodes_with_one_output_do_not_share_their_subgraphs():
+    branch = "y = If(c) <then_branch = t () => (float[3] p) { p = Neg(x) }, else_branch = e () => (float[3] q) { q = Abs(x) }>"
+    model = parse(f"g (float[3] x, bool c) => (float[3] y) {{ {branch} {branch} }}", 13)
+    del model.graph.node[1].attribute[1]
+    with pytest.warns(onnxlink.LinkWarning, match="as it does a source"):
+        converted = onnxlink.convert(model, 18).to_proto()
+    assert converted.graph == model.graph
+
+
+def test_outlining_passes_a_malformed_constant_as_an_argument():
+    text = """g (float[3] x) => (float[3] y) {
+        w, v = Constant <value = float {2}> ()  ["block/Mul"] y = Mul(x, w) }"""
+    with pytest.warns(onnxlink.LinkWarning, match="as it does a source"):
+        (body,) = onnxlink.outline(parse(text), scopes="block").to_proto().functions
+    assert ([node.op_type for node in body.node], len(body.input)) == (["Mul"], 2)

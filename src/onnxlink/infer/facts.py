@@ -183,10 +183,11 @@ class Facts(Surroundings):
             view = self.view(node)
             return [] if view is None else control.body_inputs(view, self)
 
-        name = next(filter(None, node.output[:]), "")
-        if not name or name not in self._inner:
-            self._inner[name] = [self._inside(graph, inputs) for graph in subgraphs(node)]
-        return self._inner[name]
+        name, graphs = next(filter(None, node.output[:]), ""), subgraphs(node)
+        # In a damaged model, another node may have the same output.
+        if not name or [facts.graph for facts in self._inner.get(name, ())] != graphs:
+            self._inner[name] = [self._inside(graph, inputs) for graph in graphs]
+        return self._inner.get(name, [])
 
     def with_subgraphs(self) -> Iterator[Facts]:
         """These facts, and then those of every graph inside."""

@@ -46,6 +46,7 @@ class Constants:
         tensor = node and constant_value(node)
         if node is None or not isinstance(tensor, TensorProto) or math.prod(tensor.dims) > SMALL:
             return None
-        if (array := self._facts.constant(name)) is None:
+        is_malformed = node.input or len(node.output) != 1
+        if is_malformed or (array := self._facts.constant(name)) is None:
             return None
         return Constant(node, as_key(array), may_be_weight)
