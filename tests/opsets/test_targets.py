@@ -25,6 +25,7 @@ from support import (
 
 import onnxlink
 from onnxlink import compose
+from onnxlink.opsets import kernels
 
 ROWS = "float[N, 32]"
 
@@ -181,3 +182,8 @@ def test_a_part_that_does_not_load_itself_may_still_be_linked():
     with pytest.warns(onnxlink.LinkWarning, match="loads no opset above"):
         assert opset_of(onnxlink.chain(newest, unary("Neg", "y", "z")).to_proto()) == 29
     assert "Neg" in operators(onnxlink.edit(newest, insert={"y": unary("Neg")}).to_proto())
+
+
+def test_a_type_variable_that_is_split_in_two_loses_no_kernel():
+    assert not kernels.may_lose_support("", "Pow", 11, 21)
+    assert kernels.may_lose_support("", "Pow", 21, 11)  # the integers

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from onnxlink.graph import schemas
 from onnxlink.graph.calls import display_name
 
 Typing = frozenset[tuple[str, str]]  # a schema's type variables, each with its element type
@@ -47,14 +48,23 @@ def support(domain: str, op_type: str, version: int, typing: Typing) -> Support:
 
 @cache
 def may_lose_support(domain: str, op_type: str, source: int, target: int) -> bool:
+    former = _former_variables(domain, op_type, source, target)
+
     def covers(new: _Row, old: _Row) -> bool:
-        return new.support >= old.support and all(
-            variable in old.elements and old.elements[variable] <= elements
-            for variable, elements in new.elements.items()
-        )
+        pairs = [(old.elements.get(former.get(v, v)), now) for v, now in new.elements.items()]
+        return new.support >= old.support and all(then and then <= now for then, now in pairs)
 
     rows = _rows(domain, op_type, target)
     return not all(any(covers(new, old) for new in rows) for old in _rows(domain, op_type, source))
+
+
+def _former_variables(domain: str, op_type: str, source: int, target: int) -> dict[str, str]:
+    """What each type variable was at `source`. The exponent of a Pow once shared the base's."""
+    old, new = (schemas.schema_at(domain, op_type, version) for version in (source, target))
+    if old is None or new is None:
+        return {}
+    before = {each.name: each.type_str for each in old.inputs}
+    return {each.type_str: before[each.name] for each in new.inputs if each.name in before}
 
 
 @cache
