@@ -42,9 +42,11 @@ def normalize(skeleton: Skeleton, *, keep_sizes: bool = False, is_graph: bool = 
     model = skeleton.proto
     table = NodeTable(model.graph)
     domains = written_domains(model.graph, table)
-    if DEFAULT_DOMAIN_ALIAS in domains or _may_have_alias_elsewhere(model):
+    used = set(map(canonical, domains))
+    suspects = _functions_that_may_lack_imports(model, used)
+    if DEFAULT_DOMAIN_ALIAS in domains or _may_have_alias_elsewhere(model, suspects):
         respell_default_domain(model)
-    notes = [] if is_graph else _add_missing_imports(model, set(map(canonical, domains)))
+    notes = [] if is_graph else _add_missing_imports(model, used, suspects)
     if remove_repeated_inputs(model.graph):
         notes.append("listed each input once")
     if not is_surely_sorted(model.graph, table):
@@ -76,26 +78,32 @@ def borrowed_together(
     return pair
 
 
-def _may_have_alias_elsewhere(model: ModelProto) -> bool:
+def _functions_that_may_lack_imports(model: ModelProto, used: set[str]) -> list[FunctionProto]:
+    """One scan of each body rules out most. The alias counts as a domain that is not imported."""
+    domains = {DEFAULT_DOMAIN_ALIAS, *used, *versions_of(model)}
+    return [f for f in model.functions[:] if may_use(f, domains - versions_of(f).keys())]
+
+
+def _may_have_alias_elsewhere(model: ModelProto, suspects: list[FunctionProto]) -> bool:
     """Outside the nodes of the main graph."""
     functions = model.functions[:]
     importers: list[ModelProto | FunctionProto] = [model, *functions]
     spelt = {entry.domain for importer in importers for entry in importer.opset_import[:]}
     spelt.update(function.domain for function in functions)
-    holders = [*functions, *model.training_info[:]]
+    holders = [*suspects, *model.training_info[:]]
     return DEFAULT_DOMAIN_ALIAS in spelt or any(may_use(h, [DEFAULT_DOMAIN_ALIAS]) for h in holders)
 
 
-def _add_missing_imports(model: ModelProto, used: set[str]) -> list[str]:
+def _add_missing_imports(
+    model: ModelProto, used: set[str], suspects: list[FunctionProto]
+) -> list[str]:
     missing = sorted(used - versions_of(model).keys())
     added = {domain: _assumed_version(model, domain) for domain in missing}
     model.opset_import.extend(as_imports(added))
     notes = [f"added the missing import of {opset_name(*entry)}" for entry in added.items()]
     versions = versions_of(model)
-    for function in model.functions:
+    for function in suspects:
         lacking = versions.keys() - versions_of(function).keys()
-        if not lacking or not may_use(function, lacking):
-            continue
         for domain in sorted(lacking & used_domains([function])):
             function.opset_import.add(domain=domain, version=versions[domain])
             imported = opset_name(domain, versions[domain])
