@@ -128,7 +128,9 @@ def defined_names(graph: GraphProto) -> list[str]:
 
 def reads(node: NodeProto) -> list[str]:
     """The values a node needs: its inputs, and what its subgraphs read from outside."""
-    names = [name for name in node.input[:] if name]
+    names = node.input[:]
+    if "" in names:
+        names = list(filter(None, names))
     for graph in subgraphs(node):
         names += free_names(graph)
     return names

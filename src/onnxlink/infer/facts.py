@@ -260,17 +260,16 @@ class Facts(Surroundings):
         while pending:
             if (name := pending[-1]) in known:
                 pending.pop()
-            elif name not in opened:
+            elif name in opened:
+                self._infer(producers[pending.pop()])
+            else:
                 opened.add(name)
-                node = producers[name]
-                for earlier in reads(node) if node.attribute else node.input[:]:
+                for earlier in reads(producers[name]):
                     if earlier in known or earlier not in producers or earlier in self._stands_for:
                         continue
                     if earlier in opened:  # a cycle
                         known[earlier] = _NOTHING
                     pending.append(earlier)
-            else:
-                self._infer(producers[name])
 
     def _infer(self, node: NodeProto) -> None:
         outcome = self.outcome(node)
