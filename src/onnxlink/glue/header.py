@@ -6,6 +6,7 @@ from onnx import ModelProto
 
 from onnxlink.graph.imports import (
     FIRST_IR_WITH_CONSTANT_INITIALIZERS,
+    ML,
     Versions,
     raise_ir_version,
     respell_default_domain,
@@ -14,7 +15,6 @@ from onnxlink.graph.imports import (
     versions_of,
 )
 from onnxlink.graph.ir import lowest_version
-from onnxlink.opsets.versions import ML
 
 # These never change, so that glue keeps its meaning.
 DEFAULT_OPSET = 21

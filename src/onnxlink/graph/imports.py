@@ -25,6 +25,7 @@ FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
 ANY_DEFAULT_OPSET = 13  # for nodes of our own, in a model that imports no default opset
 
 DEFAULT_DOMAIN_ALIAS = "ai.onnx"
+ML = "ai.onnx.ml"
 
 
 def canonical(domain: str) -> str:

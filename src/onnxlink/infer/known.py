@@ -196,3 +196,12 @@ def _declarable(size: Size) -> int | str | None:
 def may_hold_sizes(known: Known) -> bool:
     """True if a shape may depend on this tensor's contents."""
     return is_followed(known.element, known.shape) and len(known.shape or ()) <= 1
+
+
+def is_lossless(source: int, target: int) -> bool:
+    """True if the element type `target` holds every value of `source`."""
+    if not {source, target} <= FLOATS | INTEGERS:
+        return False
+    old, new = map(helper.tensor_dtype_to_np_dtype, (source, target))
+    # numpy takes a double to hold any integer.
+    return np.can_cast(old, new) and (old.kind == "f" or new.kind != "f" or old.itemsize < 8)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onnxlink.graph.imports import ML
 from onnxlink.opsets.rules import (
     arithmetic,
     attention,
@@ -32,7 +33,6 @@ from onnxlink.opsets.rules.common import (
     renamed_to,
     without,
 )
-from onnxlink.opsets.versions import ML
 from onnxlink.rewrite.builder import Rule, refusing
 
 

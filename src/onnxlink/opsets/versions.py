@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from onnxlink._errors import LinkError, is_whole_number
 from onnxlink.graph import schemas
 from onnxlink.graph.calls import CallGraph
-from onnxlink.graph.imports import Versions, canonical, versions_of
+from onnxlink.graph.imports import ML, Versions, canonical, versions_of
 from onnxlink.graph.walk import node_count
 from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
 Opset = int | Mapping[str, int]
 
-ML = "ai.onnx.ml"
 # The opsets whose steps have been read for `steps.py`, text and all.
 JUDGED = {"": range(8, 30), ML: range(2, 6)}
 _NODE_WORTH = 100  # bytes, so that models without weights compare by their nodes

@@ -14,6 +14,7 @@ from onnxlink.graph.calls import callee_id
 from onnxlink.graph.edit import remove_repeated_inputs
 from onnxlink.graph.imports import (
     DEFAULT_DOMAIN_ALIAS,
+    ML,
     as_imports,
     canonical,
     respell_default_domain,
@@ -24,7 +25,6 @@ from onnxlink.graph.imports import (
 from onnxlink.graph.index import Index
 from onnxlink.graph.types import forget_declared_unknowns, means_unknown
 from onnxlink.graph.walk import all_nodes
-from onnxlink.opsets.versions import ML
 from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 

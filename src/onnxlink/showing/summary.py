@@ -12,7 +12,7 @@ from onnxlink._report import fold_runs
 from onnxlink._text import counted, printable, readable_size
 from onnxlink.graph import types
 from onnxlink.graph.calls import FunctionId, callee_id, display_name, function_id
-from onnxlink.graph.imports import feedable_inputs, versions_of
+from onnxlink.graph.imports import ML, feedable_inputs, versions_of
 from onnxlink.graph.walk import all_nodes, initializer_names, model_nodes, tensors
 from onnxlink.showing.aligned import table
 from onnxlink.storage.skeleton import Skeleton
@@ -96,7 +96,7 @@ def _metadata(model: ModelProto) -> Summary:
 
 def _tree_bytes(model: ModelProto) -> int:
     """Trees are kept in attributes, so most of their bytes are not among the weights."""
-    nodes = (node for node in model_nodes(model) if node.domain == "ai.onnx.ml")
+    nodes = (node for node in model_nodes(model) if node.domain == ML)
     attributes = [a for n in nodes if n.op_type.startswith("TreeEnsemble") for a in n.attribute]
     return sum(nominal_size(a.t) if a.HasField("t") else a.ByteSize() for a in attributes)
 

@@ -10,6 +10,7 @@ from onnxlink.cli.options import flag
 from onnxlink.cli.running import run
 from onnxlink.cli.settings import Delivery, with_delivery
 from onnxlink.cli.sources import model_of
+from onnxlink.graph.imports import ML
 
 
 @with_delivery
@@ -20,5 +21,5 @@ def convert(
     ml_opset: Annotated[int | None, flag("N", "The version of ai.onnx.ml.")] = None,
 ) -> None:
     """Move a model to another opset, exactly or not at all. With none, just write it again."""
-    asked = {domain: v for domain, v in (("", opset), ("ai.onnx.ml", ml_opset)) if v is not None}
+    asked = {domain: v for domain, v in (("", opset), (ML, ml_opset)) if v is not None}
     run(delivery, lambda: onnxlink.convert(model_of(source), asked))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnxlink.graph.imports import ML
 from onnxlink.graph.runtime_operators import MICROSOFT
 from onnxlink.infer.node import Rule
 from onnxlink.infer.rules import arithmetic, classical, indexing, layout, runtime, windows
@@ -105,7 +106,7 @@ _MICROSOFT: list[tuple[str, Rule]] = [
 
 RULES: dict[tuple[str, str], Rule] = {
     (domain, op_type): rule
-    for domain, rows in (("", _DEFAULT_DOMAIN), ("ai.onnx.ml", _ML_DOMAIN), (MICROSOFT, _MICROSOFT))
+    for domain, rows in (("", _DEFAULT_DOMAIN), (ML, _ML_DOMAIN), (MICROSOFT, _MICROSOFT))
     for op_types, rule in rows
     for op_type in op_types.split()
 }

@@ -9,10 +9,10 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from onnxlink.graph.constants import Array
+from onnxlink.graph.imports import ML
 from onnxlink.opsets.rules.labels import tensor_attribute
 from onnxlink.rewrite.builder import Rewrite, require
 
-_ML = "ai.onnx.ml"
 _MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 _AGGREGATES = ["AVERAGE", "SUM", "MIN", "MAX"]
 _TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
@@ -45,7 +45,7 @@ def regressor_up_5(node: Rewrite) -> None:
     if transform not in _LAST_TRANSFORM:
         require(not base.any(), f"{transform} cannot follow base values there")
         attributes["post_transform"], transform = _TRANSFORMS.index(transform), "NONE"
-    node.become(f"{_ML}.TreeEnsemble", node.input(0), **attributes)
+    node.become(f"{ML}.TreeEnsemble", node.input(0), **attributes)
     if base.any():
         node.after("Add", node.literal(base, node.known_dtype(0)))
     if last := _LAST_TRANSFORM[transform]:
@@ -67,7 +67,7 @@ def classifier_up_5(node: Rewrite) -> None:
     all_scored = base.size or (trees and len(weights) == len(leaves) * len(labels))
     require(all_scored or (weights > 0).all(), "a class without a score could win there")
     scores = node.before(
-        f"{_ML}.TreeEnsemble", node.input(0), **_ensemble(node, "class", len(labels))
+        f"{ML}.TreeEnsemble", node.input(0), **_ensemble(node, "class", len(labels))
     )
     if base.any():
         scores = node.before("Add", scores, node.literal(base, node.known_dtype(0)))
@@ -76,7 +76,7 @@ def classifier_up_5(node: Rewrite) -> None:
         scores = node.before("Cast", scores, to=TensorProto.FLOAT)
     node.take_last_output(_LAST_TRANSFORM[transform] or "Identity", scores)
     names = {"values_strings" if strings else "values_int64s": labels}
-    node.become(f"{_ML}.LabelEncoder", best, keys_int64s=list(range(len(labels))), **names)
+    node.become(f"{ML}.LabelEncoder", best, keys_int64s=list(range(len(labels))), **names)
 
 
 def _numbers(node: Rewrite, name: str) -> Array:
@@ -186,4 +186,4 @@ def ensemble_down_5(node: Rewrite) -> None:
                 old["target_weights"].append(weights[row])
     aggregate = _AGGREGATES[node.get("aggregate_function", 1)]
     settings = {"n_targets": targets, "post_transform": transform, "aggregate_function": aggregate}
-    node.become(f"{_ML}.TreeEnsembleRegressor", node.input(0), **old, **settings)
+    node.become(f"{ML}.TreeEnsembleRegressor", node.input(0), **old, **settings)

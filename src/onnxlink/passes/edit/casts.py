@@ -8,7 +8,7 @@ from onnx import NodeProto, TensorProto, helper
 from onnxlink.graph import types
 from onnxlink.graph.calls import callee_id
 from onnxlink.graph.index import Index
-from onnxlink.infer.known import FLOATS, INTEGERS
+from onnxlink.infer.known import INTEGERS, is_lossless
 from onnxlink.opsets.rules.common import zeros_unless
 from onnxlink.rewrite.builder import Rewrite
 
@@ -37,13 +37,6 @@ def takes_as_it_is(name: str, old: int, new: int, index: Index) -> set[str]:
             ):
                 return set()
     return found
-
-
-def is_lossless(source: int, target: int) -> bool:
-    if not {source, target} <= FLOATS | INTEGERS:
-        return False
-    old, new = map(helper.tensor_dtype_to_np_dtype, (source, target))
-    return np.can_cast(old, new) and (old.kind == "f" or new.kind != "f" or old.itemsize < 8)
 
 
 def may_wrap(source: int, target: int) -> bool:

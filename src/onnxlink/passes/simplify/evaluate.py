@@ -26,7 +26,8 @@ _SAFE = frozenset(
     "Abs Add Concat ConstantOfShape Div Expand Flatten Identity Mul Neg Reshape Slice Split "
     "Squeeze Sub Tile Transpose Unsqueeze Where".split()
 )
-_RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+RESHAPING = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+_SAME_ELEMENTS = (*RESHAPING, "Identity")
 
 
 class _OnArrays(Node):
@@ -69,7 +70,7 @@ class Computation:
         with np.errstate(all="ignore"):
             if node.op_type in MOVES:
                 values = MOVES[node.op_type](node, self.shapes)[self.position]
-            elif node.op_type in _RESHAPING:
+            elif node.op_type in _SAME_ELEMENTS:
                 values = node.array().reshape(shape)
             else:
                 values = np.broadcast_to(EVALUATORS[node.op_type](node), shape)
@@ -85,7 +86,7 @@ class Computation:
 
 
 def can_evaluate(op_type: str) -> bool:
-    return op_type in EVALUATORS or op_type in MOVES or op_type in _RESHAPING
+    return op_type in EVALUATORS or op_type in MOVES or op_type in _SAME_ELEMENTS
 
 
 def _each(function: Callable[..., Any]) -> Evaluator:

@@ -74,11 +74,8 @@ class _Matrix:
     def is_transpose_of(self, other: _Matrix) -> bool:
         """Bit for bit. A block of the taller one's rows meets a piece of each row of the other."""
         tall, wide = (self, other) if self.rows >= self.columns else (other, self)
-        read_tall, read_wide, item = (
-            byte_reader(tall._weight),
-            byte_reader(wide._weight),
-            self._item,
-        )
+        read_tall, read_wide = byte_reader(tall._weight), byte_reader(wide._weight)
+        item = self._item
         step, bits = max(_BLOCK // (tall.columns * item), 1), f"u{item}"
         for start in range(0, tall.rows, step):
             count = min(step, tall.rows - start)
@@ -87,9 +84,7 @@ class _Matrix:
                 read_wide((row * wide.columns + start) * item, count * item)
                 for row in range(wide.rows)
             )
-            if not np.array_equal(
-                np.frombuffer(rows, bits).reshape(count, -1).T,
-                np.frombuffer(pieces, bits).reshape(-1, count),
-            ):
+            block = np.frombuffer(rows, bits).reshape(count, -1)
+            if not np.array_equal(block.T, np.frombuffer(pieces, bits).reshape(-1, count)):
                 return False
         return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from onnxlink.graph.imports import ML
 from onnxlink.graph.runtime_operators import MICROSOFT
 from onnxlink.passes.edit.batch import arithmetic, layout
 from onnxlink.passes.edit.batch.arithmetic import RowRule, along, on_axes
@@ -100,7 +101,7 @@ _MICROSOFT: list[tuple[str, RowRule]] = [
 
 RULES: dict[tuple[str, str], RowRule] = {
     (domain, op_type): rule
-    for domain, rows in (("", _DEFAULT_DOMAIN), ("ai.onnx.ml", _ML_DOMAIN), (MICROSOFT, _MICROSOFT))
+    for domain, rows in (("", _DEFAULT_DOMAIN), (ML, _ML_DOMAIN), (MICROSOFT, _MICROSOFT))
     for op_types, rule in rows
     for op_type in op_types.split()
 }

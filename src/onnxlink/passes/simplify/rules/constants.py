@@ -42,22 +42,17 @@ def known_branch(node: Peephole) -> None:
     truth = node.facts.known(node.input(0)).truth
     require(control.branches(node.original) and truth is not None, "its condition is not known")
     if node.facts.is_main:
-        node.sweep.lifted.append(
-            f"the {'then' if truth else 'else'} branch of {describe_node(node.original)}"
-        )
-    node.replace_by_graph(
-        node.sweep.lifters[-1].branch(node.original, bool(truth), node.facts.graph)
-    )
+        side = "then" if truth else "else"
+        node.sweep.lifted.append(f"the {side} branch of {describe_node(node.original)}")
+    branch = node.sweep.lifters[-1].branch(node.original, bool(truth), node.facts.graph)
+    node.replace_by_graph(branch)
 
 
 def constant_to_initializer(node: Peephole) -> None:
     """A Constant of the main graph becomes an initializer, unless it is an output."""
     name, tensor = node.original.output[0], constant_value(node.original)
-    if (
-        not isinstance(tensor, TensorProto)
-        or not node.facts.is_main
-        or name in node.facts.index.outputs
-    ):
+    is_inner = node.facts.is_main and name not in node.facts.index.outputs
+    if not isinstance(tensor, TensorProto) or not is_inner:
         raise Inexact("it must stay a node")
     node.replace_by_graph(GraphProto(initializer=[tensor_named(name, tensor)]))
 
@@ -65,10 +60,11 @@ def constant_to_initializer(node: Peephole) -> None:
 def known_integers(node: Peephole) -> None:
     """Integers and booleans that follow from sizes and constants are stored."""
     made = {name: node.facts.known(name) for name in node.original.output[:] if name}
-    arrays = {
-        n: k.array() for n, k in made.items() if k.element in INTEGERS and not k.rank_is_declared
-    }
-    tensors = [numpy_helper.from_array(a, name) for name, a in arrays.items() if a is not None]
+    tensors = []
+    for name, known in made.items():
+        is_proved = known.element in INTEGERS and not known.rank_is_declared
+        if is_proved and (array := known.array()) is not None:
+            tensors.append(numpy_helper.from_array(array, name))
     require(len(tensors) == len(made), "its values are not known")
     _require_may_store(node)
     require(_fits(node, sum(map(nominal_size, tensors))), "the file would grow")
@@ -77,27 +73,26 @@ def known_integers(node: Peephole) -> None:
 
 def constant_expression(node: Peephole) -> None:
     """A node that reads only constants is stored, unless it would fail or swell the file."""
-    require(
-        node.sweep.is_standard(node.original) and can_evaluate(node.op_type),
-        "it is of another kind",
-    )
+    is_known = node.sweep.is_standard(node.original) and can_evaluate(node.op_type)
+    require(is_known, "it is of another kind")
     computations = _computations(node)
     _require_may_store(node)
     sizes = [math.prod(c.shapes[c.position]) * c.dtype.itemsize for c in computations.values()]
-    fits = _fits(node, sum(sizes))
-    require(fits or (sum(sizes) <= _MOST_UNSTORED and not _stays_packed(node)), "it is too large")
-    tensors = (
-        [_tensor(name, each, node.facts.context.skeleton) for name, each in computations.items()]
-        if fits
-        else []
-    )
-    if not fits:
-        for each in computations.values():
-            if each.needs_trial:
-                each(is_trial=True)
-        node.state.unstored |= computations
-    require(fits, "the file would grow")
+    if not _fits(node, sum(sizes)):
+        require(sum(sizes) <= _MOST_UNSTORED and not _stays_packed(node), "it is too large")
+        _keep_for_readers(node, computations)
+        raise Inexact("the file would grow")
+    skeleton = node.facts.context.skeleton
+    tensors = [_tensor(name, each, skeleton) for name, each in computations.items()]
     node.replace_by_graph(GraphProto(initializer=tensors))
+
+
+def _keep_for_readers(node: Peephole, computations: dict[str, Computation]) -> None:
+    """What its readers make of it may be small enough to store."""
+    for each in computations.values():
+        if each.needs_trial:
+            each(is_trial=True)
+    node.state.unstored |= computations
 
 
 def _require_may_store(node: Peephole) -> None:
@@ -109,9 +104,8 @@ def _require_may_store(node: Peephole) -> None:
     passes_input = own.op_type == "Identity" and facts.index.inputs.issuperset(own.input)
     has_constants = facts.versions.get("", 0) >= FIRST_OPSET_WITH_INTEGER_CONSTANTS
     is_old = facts.context.skeleton.proto.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS
-    require(
-        has_constants and not passes_input and (facts.is_main or not is_old), "it must stay a node"
-    )
+    may_store = has_constants and (facts.is_main or not is_old)
+    require(may_store and not passes_input, "it must stay a node")
 
 
 def _fits(node: Peephole, size: int) -> bool:
@@ -147,12 +141,9 @@ def _computations(node: Peephole) -> dict[str, Computation]:
     view, made = node.view(), [node.facts.known(name) for name in node.original.output[:]]
     shapes = [shape for known in made if (shape := fixed(known.shape)) is not None]
     require(len(shapes) == len(made), "its shape is not known")
-    products = (
-        math.prod(shapes[0]) * max(fixed(view.shape()[-2:]) or [0])
-        if node.op_type in ("MatMul", "Gemm")
-        else 0
-    )
-    require(products <= _MOST_PRODUCTS, "it takes too long")
+    if node.op_type in ("MatMul", "Gemm"):
+        products = math.prod(shapes[0]) * max(fixed(view.shape()[-2:]) or [0])
+        require(products <= _MOST_PRODUCTS, "it takes too long")
     computations = {
         name: Computation(view, operands, shapes, _plain_dtype(known.element), position)
         for position, (name, known) in enumerate(zip(node.original.output, made, strict=True))
@@ -171,9 +162,8 @@ def _operand(node: Peephole, index: int) -> Operand:
         return weight.compute
     if weight is not None and tensor is not None:
         return partial(_read, weight, _plain_dtype(values_of(tensor).data_type), tensor.dims[:])
-    require(
-        isinstance(tensor, TensorProto) or facts.known(name).is_constant, "it is not a constant"
-    )
+    is_known = isinstance(tensor, TensorProto) or facts.known(name).is_constant
+    require(is_known, "it is not a constant")
     _plain_dtype(facts.known(name).element)
     return partial(np.asarray, node.small(index))
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import numpy as np
-from onnx import helper
+from onnx import TensorProto
 
 from onnxlink._errors import Inexact
-from onnxlink.infer.known import FLOATS, INTEGERS
+from onnxlink.infer.known import FLOATS, INTEGERS, is_lossless
 from onnxlink.infer.rules.indexing import slice_bounds
 from onnxlink.passes.simplify.peephole import Peephole
 from onnxlink.rewrite.builder import require
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Or": 0, "Xor": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1}
 _COMMUTING = ("Add", "Mul", "And", "Or", "Xor")
+_WRAPPING = INTEGERS - {TensorProto.BOOL}
 
 
 def single_input(node: Peephole) -> None:
@@ -73,15 +73,13 @@ def cast_like_a_known_type(node: Peephole) -> None:
 def cast_after_widening(node: Peephole) -> None:
     """A cast that loses nothing need not come before another."""
     first = node.maker(0, "Cast")
-    elements = node.facts.known(first.input(0)).element, first.result.element, node.result.element
-    require(set(elements) <= FLOATS | INTEGERS, "it is of another kind")
-    source, middle, target = (np.dtype(helper.tensor_dtype_to_np_dtype(each)) for each in elements)
-    # numpy takes a double to hold any integer. A large one wraps only between integer types.
-    is_exact = np.can_cast(source, middle) and (
-        source.kind in "bf" or middle.kind != "f" or source.itemsize < 8
-    )
-    is_direct = source.kind in "bf" or middle.kind != "f" or target.kind in "bf" or source == target
-    require(is_exact and is_direct, "the first cast rounds")
+    source, middle = node.facts.known(first.input(0)).element, first.result.element
+    target = node.result.element
+    require(target in FLOATS | INTEGERS, "it is of another kind")
+    require(is_lossless(source, middle), "the first cast rounds")
+    # An integer that is too large wraps only between integer types, not by way of a float.
+    is_by_way_of_float = source in _WRAPPING and middle in FLOATS and target in _WRAPPING
+    require(source == target or not is_by_way_of_float, "it would wrap")
     node.become("Cast", first.input(0), to=node.result.element)
 
 

@@ -9,12 +9,12 @@ from onnxlink._errors import Inexact
 from onnxlink.infer.known import Shape, fixed
 from onnxlink.infer.rules.indexing import slice_bounds
 from onnxlink.infer.sizes import Size, differ, unmarked
+from onnxlink.passes.simplify.evaluate import RESHAPING
 from onnxlink.passes.simplify.peephole import Peephole
 from onnxlink.passes.simplify.rules.idle import moves_only_ones
 from onnxlink.rewrite.builder import require
 from onnxlink.rewrite.reshape_targets import as_constant
 
-RESHAPING = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 _REDUCTIONS = (
     "ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin "
     "ReduceProd ReduceSum ReduceSumSquare"
@@ -188,16 +188,11 @@ def axis_put_back(node: Peephole) -> None:
     if first.op_type == "Gather":
         taken = [first.get("axis", 0)] if first.small(1).shape == () else []
     else:
-        taken = (
-            [first.get("axis", 0)]
-            if "Arg" in first.op_type
-            else list(first.view().integers(1, "axes"))
-        )
         require(not first.get("keepdims", 1), "it keeps them")
-    require(
-        len(node.sizes()) == rank and axes == sorted(axis % rank for axis in taken),
-        "they are other axes",
-    )
+        has_one_axis = first.op_type in ("ArgMax", "ArgMin")
+        taken = [first.get("axis", 0)] if has_one_axis else [*first.view().integers(1, "axes")]
+    are_same = axes == sorted(axis % rank for axis in taken)
+    require(len(node.sizes()) == rank and are_same, "they are other axes")
     node.take_over(first)
     if first.op_type == "Gather":
         node.set_input(1, node.literal(first.small(1).reshape(1)))
