@@ -291,3 +291,13 @@ def test_outlining_passes_a_malformed_constant_as_an_argument():
     with pytest.warns(onnxlink.LinkWarning, match="as it does a source"):
         (body,) = onnxlink.outline(parse(text), scopes="block").to_proto().functions
     assert ([node.op_type for node in body.node], len(body.input)) == (["Mul"], 2)
+
+
+@pytest.mark.filterwarnings("ignore:onnx's checker rejects the result")
+def test_equal_weights_are_stored_once_beside_a_constant_with_no_output():
+    model = parse("""g (float[2] x) => (float[2] y) <float[2] a = {1, 2}, float[2] b = {1, 2}> {
+        c = Constant <value = float {2}> ()  s = Add(x, a)  y = Mul(s, b) }""")
+    del model.graph.node[0].output[:]
+    result = onnxlink.simplify(model).to_proto()
+    assert [tensor.name for tensor in result.graph.initializer] == ["a"]
+    assert [list(node.input) for node in result.graph.node[-2:]] == [["x", "a"], ["s", "a"]]

@@ -10,7 +10,7 @@ from onnx import GraphProto, TensorProto
 
 from onnxlink._report import Report
 from onnxlink.analysis.equal_tensors import equal_groups
-from onnxlink.graph.constants import held_tensors, is_small, tensor_named
+from onnxlink.graph.constants import held_tensors, is_constant, is_small, tensor_named
 from onnxlink.graph.edit import remove_initializers, remove_where
 from onnxlink.graph.metadata import note_sharing
 from onnxlink.graph.names import Names
@@ -100,6 +100,6 @@ def _groups(holders: list[_Holder], skeleton: Skeleton) -> Iterator[list[_Holder
 
 def _replace(graph: GraphProto, new: dict[str, str]) -> None:
     remove_initializers(graph, new)
-    remove_where(graph.node, lambda node: node.op_type == "Constant" and node.output[0] in new)
+    remove_where(graph.node, lambda node: is_constant(node) and any(n in new for n in node.output))
     remove_where(graph.value_info, lambda value: value.name in new)
     rename(graph, new)
