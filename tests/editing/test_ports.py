@@ -137,3 +137,10 @@ def test_narrow_ids_are_not_widened_where_their_reader_takes_them():
     result = onnxlink.edit(source, types={"ids": "int32"})
     assert operators(result) == {"Gather": 1}
     assert_same(run(result, {"ids": np.int32([2, 0])}), {"y": [7, 5]})
+
+
+def test_a_custom_operator_with_a_standard_name_keeps_its_type():
+    text = """g (int64[N] ids) => (float[N] y) <float[3] table = {5, 6, 7}> {
+        y = local.Gather(table, ids) }"""
+    result = onnxlink.edit(parse(text), types={"ids": "int32"})
+    assert operators(result) == {"Cast": 1, "Gather": 1}

@@ -6,14 +6,15 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from onnxlink.graph import types
-from onnxlink.graph.calls import callee_id
+from onnxlink.graph.calls import callee_id, display_name
 from onnxlink.graph.index import Index
+from onnxlink.graph.runtime_operators import MICROSOFT
 from onnxlink.infer.known import INTEGERS, is_lossless
 from onnxlink.opsets.rules.common import zeros_unless
 from onnxlink.rewrite.builder import Rewrite
 
 _INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
-_TAKE_INDICES = ("Gather", "GatherElements", "ScatterElements", "GatherBlockQuantized")
+_TAKE_INDICES = f"Gather GatherElements ScatterElements {MICROSOFT}.GatherBlockQuantized".split()
 _PASS_ON = "Expand Flatten Identity Reshape Slice Squeeze Transpose Unsqueeze".split()
 
 
@@ -26,7 +27,7 @@ def takes_as_it_is(name: str, old: int, new: int, index: Index) -> set[str]:
             return set()
         for node in (index.nodes[at] for at in index.readers.get(value, ())):
             places = {at for at, each in enumerate(node.input) if each == value}
-            kind = "" if node.domain and node.op_type not in _TAKE_INDICES else node.op_type
+            kind = display_name(callee_id(node))
             if kind in _PASS_ON and places == {0} and may_be_indices:
                 found.add(node.output[0])
                 pending.append(node.output[0])
