@@ -185,9 +185,8 @@ class Graft:
         given = dict.fromkeys(self.inputs, "") | self._stored
         given |= {port: name for port, name in zip(self.inputs, inputs, strict=False) if name}
         made = {port: name for port, name in zip(self._outputs, outputs, strict=False) if name}
-        body = Body(self._graph, [*given], [*made], []).place(
-            label, [*given.values(), *made.values()]
-        )
+        actuals = [*given.values(), *made.values()]
+        body = Body(self._graph, [*given], [*made], []).place(label, actuals)
         remove_where(body.value_info, lambda value: value.name in outputs)
         return body
 

@@ -127,9 +127,8 @@ def staged_file(path: Path, content: bytes, sources: Iterable[Path]) -> Iterator
         with writing(path):
             require_replaceable(path)
             withheld = permissions.withheld(sources, scratch)
-            with BufferedWriter(
-                permissions.create(scratch / path.name, [path], withheld)
-            ) as stream:
+            file = permissions.create(scratch / path.name, [path], withheld)
+            with BufferedWriter(file) as stream:
                 stream.write(content)
         yield
         with writing(path):

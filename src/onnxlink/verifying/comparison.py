@@ -195,11 +195,9 @@ class Comparison:
                 self._add_scores(replay, trial.drawn)
                 wires = [n for n in replay.places if n in defined and n not in replay.outputs]
                 findings.wires = max(findings.wires, len(wires))
-                got = (
-                    self._runtime.run(self._model, self._label, replay.feeds, wires)
-                    if wires
-                    else {}
-                )
+                if not wires:
+                    continue
+                got = self._runtime.run(self._model, self._label, replay.feeds, wires)
                 problems = {}
                 for name in (name for name in wires if name not in judge.random):
                     found = judge.excused(name, judge.compare(name, got, replay.values), trial)
@@ -218,9 +216,8 @@ class Comparison:
             if (got := self._run(trial, optimized=True)) is None:
                 return
             names = [n for n in trial.replay.outputs if n not in judge.random]
-            found = {
-                n: judge.compare(n, got, wanted) for n in names if not self._is_spoilt(n, wanted)
-            }
+            names = [n for n in names if not self._is_spoilt(n, wanted)]
+            found = {n: judge.compare(n, got, wanted) for n in names}
             for name in self._own_faults(found, got, trial):
                 if not self._traits[name] & (Trait.QUANTIZED | Trait.PACKED):
                     problems[name] = str(found[name].problem)

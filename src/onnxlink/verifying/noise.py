@@ -62,9 +62,8 @@ def _noise(
     table = draw(np.random.default_rng(zlib.crc32(repr(node.get("seed")).encode())))
     one = numpy_helper.from_array(np.ones(1, np.float32))
     # Range and Mod came later than these operators.
-    places = op(
-        "NonZero", op("ConstantOfShape", op("Reshape", count, node.literal([1])), value=one)
-    )
+    ones = op("ConstantOfShape", op("Reshape", count, node.literal([1])), value=one)
+    places = op("NonZero", ones)
     period = node.literal(_PERIOD)
     places = op("Sub", places, op("Mul", op("Div", places, period), period))
     return op("Reshape", op("Gather", node.literal(table, np.float32), places), shape)
@@ -107,9 +106,8 @@ def _bernoulli(node: Rewrite) -> None:
 def _multinomial(node: Rewrite) -> None:
     """The largest of the scores plus Gumbel noise is a draw from their softmax."""
     op = node.before
-    scores = op(
-        "Reshape", op("Cast", node.input(0), to=TensorProto.FLOAT), node.literal([0, 1, -1])
-    )
+    scores = op("Cast", node.input(0), to=TensorProto.FLOAT)
+    scores = op("Reshape", scores, node.literal([0, 1, -1]))
     scores = op("Tile", scores, node.literal([1, node.get("sample_size", 1), 1]))
     noisy = op("Add", scores, _noise_like(node, scores, lambda random: random.gumbel(size=_PERIOD)))
     node.replace_by(_typed(node, op("ArgMax", noisy, axis=2, keepdims=0)))

@@ -110,12 +110,15 @@ def transpose(node: Node) -> Shapes:
 
 def concat(node: Node) -> Shapes:
     shapes = [known.shape for known in node.inputs if known and known.shape is not None]
-    if len({len(shape) for shape in shapes}) != 1:
-        raise Misfit("the ranks differ") if shapes else Undecided
+    if not shapes:
+        raise Undecided
+    if len({len(shape) for shape in shapes}) > 1:
+        raise Misfit("the ranks differ")
     axis = node.axis(node.get("axis", 1), len(shapes[0]))
     total = sum(shape[axis] for shape in shapes) if len(shapes) == len(node.inputs) else UNKNOWN
     # onnxruntime does not hold an empty input to the sizes of the others.
-    columns = enumerate(zip(*([s for s in shapes if 0 not in s] or shapes[:1]), strict=True))
+    filled = [shape for shape in shapes if 0 not in shape] or shapes[:1]
+    columns = enumerate(zip(*filled, strict=True))
     return [[total if at == axis else reduce(node.same, column) for at, column in columns]]
 
 

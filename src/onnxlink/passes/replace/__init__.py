@@ -64,9 +64,8 @@ def replace(skeleton: Skeleton, parts: Mapping[str, Replacement]) -> Report:
                 f"{target!r} selects nothing that is left to replace: only nodes that no output "
                 "needs, or that lie inside another target."
             )
-        report.edited.append(
-            Edit("replaced", f"{target} by {part.name} ({counted(count, 'place')})")
-        )
+        places = counted(count, "place")
+        report.edited.append(Edit("replaced", f"{target} by {part.name} ({places})"))
         if len(kinds := sorted(replacer.port_counts.get(target, ()))) > 1:
             found = " or ".join(f"{inputs} -> {outputs}" for inputs, outputs in kinds)
             report.notes.append(f"the places of {target} differ in their numbers of ports: {found}")

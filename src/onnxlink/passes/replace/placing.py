@@ -81,9 +81,8 @@ class Replacer(Sweep):
         outer_regions, outer_constants = self._around[-1] if self._around else (None, None)
         facts = place.facts
         regions, constants = Regions(facts, outer_regions), Constants(facts, (), outer_constants)
-        sites = {
-            site.positions[-1]: site for site in find_sites(self._selection, regions, constants)
-        }
+        selected = find_sites(self._selection, regions, constants)
+        sites = {site.positions[-1]: site for site in selected}
         found: dict[int, list[NodeProto]] = {at: [] for s in sites.values() for at in s.positions}
         declared = {value.name for value in declarations(facts.graph) if types.is_known(value.type)}
         for position, node in enumerate(facts.index.nodes):
@@ -95,9 +94,10 @@ class Replacer(Sweep):
                 found[position] = self._put(site.with_types(facts), place, declared)
             elif (copy := self._descend_with(node, place, regions, constants)) is not None:
                 found[position] = [copy]
-            made = [port.name for port in site.outputs] if site else node.output[:]
-            for name in filter(None, made) if facts.is_main and position in found else ():
-                self.host.note_change(name, is_resized=self._has_resized)
+            if facts.is_main and position in found:
+                made = [port.name for port in site.outputs] if site else node.output[:]
+                for name in filter(None, made):
+                    self.host.note_change(name, is_resized=self._has_resized)
         return found
 
     def _descend_with(
@@ -129,9 +129,8 @@ class Replacer(Sweep):
         key = place.function, graft, site.title, guards, *fit.arguments, *made
         if place.function is None or key not in self._placed:
             self.counts[site.target] += 1
-            self._placed[key] = self._body(
-                site, graft, zip(fit.arguments, guards, strict=True), made
-            )
+            arguments = zip(fit.arguments, guards, strict=True)
+            self._placed[key] = self._body(site, graft, arguments, made)
         body = copy_of(self._placed[key])
         if has_custom_operator(fit.skeleton.proto):
             # Nothing can infer what it makes, so it is taken to keep the site's types.

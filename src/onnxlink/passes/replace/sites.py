@@ -63,7 +63,6 @@ class Site:
             Port(port.name, without_declared_numbers(port.type, facts.known(port.name)))
             for port in map(typed, self.inputs)
         ]
-
         return replace(self, inputs=inputs, outputs=list(map(typed, self.outputs)))
 
 
@@ -96,7 +95,7 @@ def _count_up_to_last(flags: Sequence[object]) -> int:
 def _node_site(target: str, position: int, regions: Regions) -> Site:
     facts, node = regions.facts, regions.index.nodes[position]
     inputs = node.input[: _count_up_to_last(node.input)]
-    is_outlined = node.domain == DOMAIN
+    is_needed = [node.domain != DOMAIN or not regions.is_weight(name) for name in inputs]
     site = Site(
         target,
         describe_node(node),
@@ -104,9 +103,7 @@ def _node_site(target: str, position: int, regions: Regions) -> Site:
         node,
         _ports(inputs),
         _ports(node.output),
-        least_inputs=_count_up_to_last(
-            [not (is_outlined and regions.is_weight(n)) for n in inputs]
-        ),
+        least_inputs=_count_up_to_last(is_needed),
         least_outputs=_count_up_to_last(list(map(regions.index.is_read, node.output))),
         most_outputs=len(node.output),
     )
@@ -205,8 +202,6 @@ def _without_constants(weights: list[list[str]], constants: Constants) -> list[l
             values.setdefault((len(found), number), set()).add(value)
     result = []
     for names, found in zip(weights, scalars, strict=True):
-        own = {
-            name for number, (name, _) in enumerate(found) if len(values[len(found), number]) > 1
-        }
+        own = {name for at, (name, _) in enumerate(found) if len(values[len(found), at]) > 1}
         result.append([name for name in names if name in own or constants.get(name) is None])
     return result
