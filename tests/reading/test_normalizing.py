@@ -5,7 +5,7 @@ import random
 import numpy as np
 import onnx
 import pytest
-from support import MODELS, X, checked, dims, parse, run, save, session, unary
+from support import MODELS, X, checked, dims, parse, refused, run, save, session, unary
 
 import onnxlink
 from onnxlink import compose, inliner, version_converter
@@ -22,6 +22,8 @@ FRONTS = {
     "inline": onnxlink.inline,
     "chain": lambda model: onnxlink.chain(unary("Identity", "x", "t"), model),
     "for one turn": lambda model: onnxlink.loop(model, carry={"y": "x"}, count=1),
+    "simplify": onnxlink.simplify,
+    "extract": lambda model: onnxlink.extract(model, outputs="y"),
     "inliner": inliner.inline_local_functions,
     "version_converter": lambda model: version_converter.convert_version(model, 17),
     "merge_models": lambda model: compose.merge_models(
@@ -33,6 +35,10 @@ ODD_FILES = {
     "read by a branch before it is made": """<bool c = {1}> {
         y = If(c) <then_branch = t () => (float[N] u) { u = Neg(a) }, else_branch = e () => (float[N] v) { v = Abs(a) }>
         a = Relu(x) }""",
+    "an initializer twice": "<float w = {3}, float w = {3}> { y = Mul(x, w) }",
+    "an initializer and its Constant": "<float w = {3}> { w = Constant <value_float = 3.0> () y = Mul(x, w) }",
+    "a Constant twice": """{
+        w = Constant <value_float = 3.0> () a = Mul(x, w) w = Constant <value = float {3}> () y = Add(a, w) }""",
     "a missing custom import": "{ y = com.microsoft.Gelu(x) }",
     "a missing standard import": "{ y = ai.onnx.ml.Binarizer(x) }",
 }
@@ -45,6 +51,46 @@ def test_what_onnxruntime_runs_gives_a_valid_result_and_stays_as_it_was(front, b
     before = model.SerializeToString()
     assert_runs_as(checked(front(model)), {"x": X}, run(model, x=X))
     assert model.SerializeToString() == before
+
+
+@pytest.mark.parametrize("front", FRONTS.values(), ids=FRONTS)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "<float w = {2}, float w = {3}> { y = Mul(x, w) }",
+        "<int8 w = {3}, float w = {3}> { y = Mul(x, w) }",
+        "<float w = {2}> { w = Constant <value_float = 3.0> () y = Mul(x, w) }",
+        "{ w = Constant <value_float = 2.0> () w = Constant <value_float = 3.0> () y = Mul(x, w) }",
+    ],
+)
+def test_different_tensors_with_one_name_are_refused(front, body):
+    with refused("Different tensors have the name 'w'", error=onnxlink.InvalidModelError):
+        front(parse(SIGNATURE + body))
+
+
+@pytest.mark.parametrize("location", [None, "w.bin"])
+def test_large_weights_with_one_name_are_compared_whole(tmp_path, location):
+    def saved(name, *arrays):
+        model = parse("net (float[N] x) => (float[N] y) { y = Mul(x, w) }")
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(a, "w") for a in arrays)
+        return save(model, tmp_path / name / "m.onnx", location)
+
+    w = np.arange(5000, dtype=np.float32)
+    result = checked(onnxlink.convert(saved("equal", w, w)))
+    assert_runs_as(result, {"x": w}, {"y": w * w})
+    with refused("m.onnx", "Different tensors have the name 'w'"):
+        onnxlink.load(saved("unequal", w, np.where(w == 1000, -w, w)))
+
+
+@pytest.mark.parametrize("earlier", ["", "<float w = {3}>"])
+def test_a_constant_with_the_name_of_an_input_is_its_default(earlier):
+    body = "{ w = Constant <value_float = 3.0> () v = Neg(w) y = Mul(x, v) }"
+    model = parse(f"net (float[N] x, float w) => (float[N] y) {earlier} {body}")
+    result = onnxlink.simplify(model)
+    assert "defined 'w' once" in str(result.report)
+    for feeds, factor in (({"x": X}, 3), ({"x": X, "w": np.array(5, np.float32)}, 5)):
+        for each in (model, checked(result)):
+            assert_runs_as(each, feeds, {"y": -factor * X})
 
 
 def test_sorting_moves_only_what_it_must_and_is_reported(tmp_path):

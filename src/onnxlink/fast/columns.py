@@ -129,6 +129,11 @@ class NodeTable:
         """The values that the nodes have as an `input` or an `output`."""
         return list(map(bytes.decode, set(self.cells(field)) - {b"", ROW_END}))
 
+    def repeats_a_name(self, others: Collection[str]) -> bool:
+        """True if a name stands twice among the outputs of the nodes and `others`."""
+        names = self.cells("output") + list(map(str.encode, others))
+        return len(set(names) - {b"", ROW_END}) < len(names) - self.length - names.count(b"")
+
     def outside_reads(self) -> set[bytes]:
         """The values that the nodes read and do not make."""
         return set(self.cells("input")).difference(self.cells("output"), [b""])

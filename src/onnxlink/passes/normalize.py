@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from onnx import FunctionProto, GraphProto, ModelProto
 
-from onnxlink._errors import InvalidModelError
+from onnxlink._errors import InvalidModelError, listing
 from onnxlink._report import Report
 from onnxlink.fast import NodeTable, declared_sizes, is_surely_sorted, may_use
 from onnxlink.graph import schemas
@@ -24,7 +24,7 @@ from onnxlink.graph.imports import (
 )
 from onnxlink.graph.index import Index
 from onnxlink.graph.types import forget_declared_unknowns, means_unknown
-from onnxlink.graph.walk import all_nodes
+from onnxlink.graph.walk import all_nodes, initializer_names
 from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 
@@ -49,6 +49,12 @@ def normalize(skeleton: Skeleton, *, keep_sizes: bool = False, is_graph: bool = 
     notes = [] if is_graph else _add_missing_imports(model, used, suspects)
     if remove_repeated_inputs(model.graph):
         notes.append("listed each input once")
+    if _repeats_a_name(model.graph, table):
+        from onnxlink.passes.repeated_tensors import define_each_once
+
+        if repeated := define_each_once(skeleton):
+            notes.append(f"defined {listing(repeated)} once")
+        table = NodeTable(model.graph)
     if not is_surely_sorted(model.graph, table):
         with suppress(InvalidModelError):  # a cycle is for the check of a result to report
             if Index(model.graph).sort():
@@ -76,6 +82,12 @@ def borrowed_together(
         for skeleton in pair:
             forget_declared_unknowns(skeleton.proto)
     return pair
+
+
+def _repeats_a_name(graph: GraphProto, table: NodeTable) -> bool:
+    stored = initializer_names(graph)
+    fed = {value.name for value in graph.input[:]}.difference(stored)
+    return table.repeats_a_name([*stored, *fed])
 
 
 def _functions_that_may_lack_imports(model: ModelProto, used: set[str]) -> list[FunctionProto]:
