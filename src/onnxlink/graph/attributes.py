@@ -11,6 +11,16 @@ from onnxlink.graph.edit import copy_of
 
 _INT, _INTS, _FLOATS = AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOATS
 
+# Of another number than 0 or 1, some kernels ask if it is 1, and others if it is not 0.
+FLAGS = frozenset(
+    "align_corners allowzero antialias ceil_mode center_point_box channels_last count_include_pad "
+    "detect_negative detect_positive do_rotary exclude_outside exclusive fmod input_forget "
+    "interleaved inverse is_causal keepdims largest linear_before_reset noop_with_empty_axes "
+    "onesided past_present_share_buffer periodic reverse rotary_interleaved saturate "
+    "select_last_index sorted training_mode transA transB transBatchA transBatchB unidirectional "
+    "upper".split()
+)
+
 
 def value_of(attribute: AttributeProto) -> Any:
     kind = attribute.type

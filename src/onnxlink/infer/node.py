@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
-from onnxlink.graph.attributes import value_of
+from onnxlink.graph.attributes import FLAGS, value_of
 from onnxlink.graph.constants import Array
 from onnxlink.infer import formulas, sizes
 from onnxlink.infer.known import MOST_VALUES, Known, Shape, fixed
@@ -49,7 +49,12 @@ class Node:
         self._attributes = {attribute.name: attribute for attribute in proto.attribute[:]}
 
     def get(self, name: str, default: Any = None) -> Any:
-        return value_of(self._attributes[name]) if name in self._attributes else default
+        if name not in self._attributes:
+            return default
+        value = value_of(self._attributes[name])
+        if name in FLAGS and value not in (0, 1):
+            raise Undecided
+        return value
 
     def has(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None

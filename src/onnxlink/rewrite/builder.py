@@ -9,7 +9,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from onnxlink._errors import Inexact, InvalidModelError, LinkError
-from onnxlink.graph.attributes import attribute_of, value_of
+from onnxlink.graph.attributes import FLAGS, attribute_of, value_of
 from onnxlink.graph.constants import Array
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.metadata import pass_on_annotations
@@ -53,7 +53,10 @@ class Rewrite:
     def get(self, name: str, default: Any = None) -> Any:
         for written in self.node.attribute[:]:
             if written.name == name and (attribute := self.facts.resolved(written)) is not None:
-                return value_of(attribute)
+                value = value_of(attribute)
+                if name in FLAGS and value not in (0, 1):
+                    raise Inexact(f"it has {name}={value}, where 0 or 1 is expected")
+                return value
         return default
 
     def pop(self, name: str, default: Any = None) -> Any:
