@@ -98,3 +98,14 @@ def feedable_inputs(model: ModelProto) -> dict[str, ValueInfoProto]:
     is_old = model.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS
     weights = set(initializer_names(model.graph)) if is_old else set()
     return {value.name: value for value in model.graph.input[:] if value.name not in weights}
+
+
+def default_opset(model: ModelProto) -> int:
+    """For nodes of our own. A model that imports none must agree with its functions."""
+    in_functions = (versions_of(function).get("", 0) for function in model.functions)
+    return versions_of(model).get("") or max(in_functions, default=0) or ANY_DEFAULT_OPSET
+
+
+def require_default_opset(model: ModelProto, at_least: int = 0) -> None:
+    if "" not in (versions := versions_of(model)):
+        set_versions(model, {"": max(at_least, default_opset(model)), **versions})

@@ -8,9 +8,9 @@ from onnx import GraphProto, ModelProto
 
 from onnxlink._report import Report
 from onnxlink.graph.imports import (
-    ANY_DEFAULT_OPSET,
     Versions,
     raise_ir_version,
+    require_default_opset,
     set_ir_version,
     set_versions,
     versions_of,
@@ -58,9 +58,8 @@ class Assembly:
 
     def require_default_domain(self, at_least: int = 0) -> None:
         """For nodes of the linker's own, among parts that may have none of that domain."""
-        versions = versions_of(self.model)
-        if "" not in versions:
-            set_versions(self.model, {"": max(at_least, ANY_DEFAULT_OPSET), **versions})
+        if "" not in versions_of(self.model):
+            require_default_opset(self.model, at_least)
             raise_ir_version(self.model)
 
     def absorb(self, part: WiredPart) -> None:

@@ -14,10 +14,9 @@ from onnxlink.check.ports import ADD_A_CAST, require_fit
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import (
-    ANY_DEFAULT_OPSET,
     feedable_inputs,
+    require_default_opset,
     require_ir_version,
-    set_versions,
     versions_of,
 )
 from onnxlink.graph.index import Index, prepend
@@ -86,13 +85,12 @@ class WiredPart:
         if not guards:
             return
         model, labels, first = self.skeleton.proto, Labels.of(self.graph), GraphProto()
-        versions = versions_of(model)
+        require_default_opset(model)
         guarded = {}
         for name, guard in guards.items():
-            first.MergeFrom(guard.body(name, labels, versions.setdefault("", ANY_DEFAULT_OPSET)))
+            first.MergeFrom(guard.body(name, labels, versions_of(model)[""]))
             guarded[name] = first.node[-1].output[0]
             report.guards.append(str(guard))
-        set_versions(model, versions)
         Index(self.graph).replace_values(guarded)
         withdraw_if_only_measured(self.graph, guarded.values())
         prepend(self.graph, first)

@@ -13,11 +13,10 @@ from onnxlink._report import Edit, Report
 from onnxlink.graph import schemas, types
 from onnxlink.graph.edit import copy_of, remove_where
 from onnxlink.graph.imports import (
-    ANY_DEFAULT_OPSET,
+    default_opset,
     feedable_inputs,
+    require_default_opset,
     require_ir_version,
-    set_versions,
-    versions_of,
 )
 from onnxlink.graph.index import Index
 from onnxlink.graph.names import Names
@@ -66,7 +65,7 @@ def change_ports(skeleton: Skeleton, ports: Mapping[str, Port]) -> Report:
     """An Identity marks each port, and one sweep replaces them all."""
     model, graph, report = skeleton.proto, skeleton.proto.graph, Report()
     require_ir_version(model)
-    set_versions(model, {"": ANY_DEFAULT_OPSET} | versions_of(model))
+    require_default_opset(model)
     index, names, inner = Index(graph), Names.of_values(graph), {}
     inputs = set(index.inputs)
     retyped: set[str] = set()
@@ -138,7 +137,7 @@ def _element_of(value: ValueInfoProto, model: ModelProto) -> int:
 
 
 def _castable(dtype: Any, name: str, model: ModelProto) -> int:
-    element, opset = types.element_code(dtype), versions_of(model).get("", ANY_DEFAULT_OPSET)
+    element, opset = types.element_code(dtype), default_opset(model)
     schema, spelt = schemas.schema_at("", "Cast", opset), types.element_name(element)
     if schema is None or f"tensor({spelt})" not in schema.outputs[0].types:
         raise LinkError(f"{name!r} cannot become {spelt}: Cast lacks that type at opset {opset}.")

@@ -11,7 +11,7 @@ from onnx import ModelProto
 from onnxlink._errors import LinkError, listing
 from onnxlink._report import Report
 from onnxlink._text import counted
-from onnxlink.graph.imports import ANY_DEFAULT_OPSET, feedable_inputs, set_versions, versions_of
+from onnxlink.graph.imports import feedable_inputs, require_default_opset
 from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import initializer_names
@@ -147,5 +147,5 @@ def _name_ends(model: ModelProto, inputs: Ends, outputs: Ends) -> None:
         graph.output[-1].name = name
     for name, value in copies.items():
         graph.node.add(op_type="Identity", input=[value], output=[name])
-    if copies and "" not in (versions := versions_of(model)):
-        set_versions(model, {"": ANY_DEFAULT_OPSET, **versions})
+    if copies:
+        require_default_opset(model)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from onnxlink._report import Edit, Report
 from onnxlink._text import counted
 from onnxlink.graph.calls import CallGraph, display_name, remove_uncalled
-from onnxlink.graph.imports import ANY_DEFAULT_OPSET, require_ir_version, set_versions, versions_of
+from onnxlink.graph.imports import require_default_opset, require_ir_version
 from onnxlink.graph.walk import tensors
 from onnxlink.passes.dedupe import store_once
 from onnxlink.passes.descriptions import require_no_training_info
@@ -51,8 +51,7 @@ def simplify_in_place(
     """
     model = skeleton.proto
     require_ir_version(model)
-    if "" not in versions_of(model):
-        set_versions(model, {"": ANY_DEFAULT_OPSET, **versions_of(model)})
+    require_default_opset(model)
     report = store_once(skeleton)
     if fits is None:
         report.add(store_transposes_once(skeleton))
