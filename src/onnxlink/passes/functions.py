@@ -13,7 +13,7 @@ from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name,
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import Versions, set_versions, versions_of
 from onnxlink.graph.names import Names
-from onnxlink.graph.walk import all_nodes, tensors
+from onnxlink.graph.walk import all_nodes, model_nodes, tensors
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import stub_key
 
@@ -48,6 +48,24 @@ def gather_functions(parts: Mapping[str, Skeleton], whole: Skeleton, report: Rep
                 new_names[id_] = rivals[body]
         _redirect(part.proto.graph, new_names)
         whole.proto.functions.extend(f for id_, f in calls.functions.items() if id_ in gained)
+
+
+def name_nested_overloads(model: ModelProto, report: Report) -> None:
+    """Inside a function, onnxruntime ignores a call's overload. So each gets a name instead."""
+    calls = CallGraph(model)
+    nested = sorted({id_ for ids in calls.callees.values() for id_ in ids if id_[2]})
+    names = Names(id_[1] for id_ in calls.operators().union(calls.functions))
+    new_names = {id_: names.fresh(f"{id_[1]}_{id_[2]}") for id_ in nested}
+    for node in model_nodes(model) if new_names else ():
+        if (name := new_names.get(callee_id(node))) is not None:
+            node.op_type = name
+            node.ClearField("overload")
+    for id_, name in new_names.items():
+        function = calls.functions[id_]
+        function.name = name
+        function.ClearField("overload")
+        new = display_name(function_id(function))
+        report.renamed.append(Rename("function", display_name(id_), new))
 
 
 def follow_imports(model: ModelProto, versions: Versions) -> None:

@@ -20,7 +20,7 @@ from onnxlink.graph.edit import (
     remove_inputs,
     remove_where,
 )
-from onnxlink.graph.imports import ANY_DEFAULT_OPSET, require_ir_version, set_versions, versions_of
+from onnxlink.graph.imports import default_opset, require_ir_version, set_versions, versions_of
 from onnxlink.graph.index import Index
 from onnxlink.graph.ir import lowest_version
 from onnxlink.graph.names import Labels, Names
@@ -36,7 +36,7 @@ from onnxlink.opsets.versions import operator_versions
 from onnxlink.passes.convert import convert
 from onnxlink.passes.descriptions import Descriptions
 from onnxlink.passes.functions import follow_imports, gather_functions
-from onnxlink.passes.redeclare import withdraw_downstream
+from onnxlink.passes.redeclare import drop_stale_in_subgraphs, withdraw_downstream
 from onnxlink.passes.retarget import keep_loading
 from onnxlink.passes.weights import lift_weights, settle_weights
 from onnxlink.rewrite.guards import Guard
@@ -85,6 +85,7 @@ class Host:
         if id(source) not in self._taken:
             part = source.copy()
             require_ir_version(part.proto)
+            drop_stale_in_subgraphs(part)
             self._share_opsets(name, part)
             # Types decide how a part is converted, and after that they no longer set it apart.
             if (key := (name, _without_types(part.proto))) not in self._by_content:
@@ -144,7 +145,7 @@ class Host:
             self._reported.add(name)
         for domain, version in (versions_of(part.proto) | used).items():
             versions.setdefault(domain, version)
-        versions.setdefault("", ANY_DEFAULT_OPSET)
+        versions.setdefault("", default_opset(self._model))
         set_versions(self._model, versions)
         follow_imports(part.proto, versions)
 

@@ -27,7 +27,7 @@ from onnxlink.graph.walk import (
 from onnxlink.infer import declared
 from onnxlink.infer.context import Context
 from onnxlink.infer.facts import Facts
-from onnxlink.infer.known import Shape
+from onnxlink.infer.known import Known, Shape, declaration_of
 from onnxlink.infer.rules import SHAPE_READERS
 from onnxlink.storage.skeleton import Skeleton
 
@@ -124,6 +124,48 @@ def drop_stale_shapes(skeleton: Skeleton, shape_readers_before: int | None = Non
         cleared += len(axes)
     note = f"cleared {counted(cleared, 'declared size')} that inference does not bear out"
     return Report(notes=[note] if cleared else [])
+
+
+def hold_to_call(skeleton: Skeleton, names: Collection[str]) -> None:
+    """Withdraw what may be false of these values, whose value_info came from inlined functions.
+
+    There it may have described one call only, and onnxruntime did not read it.
+    """
+    main = Facts.of_model(skeleton)
+    found = [
+        (value.type, facts.known(value.name))
+        for facts in main.with_subgraphs()
+        for value in facts.graph.value_info[:]
+        if value.name in names
+    ]
+    is_doubted = bool(main.context.calls.count(SHAPE_READERS)) or any(
+        declared.is_refuted(types.shape_of(type_), known.shape) for type_, known in found
+    )
+    for type_, known in found:
+        _withdraw(type_, known, needs_proof=is_doubted)
+
+
+def drop_stale_in_subgraphs(skeleton: Skeleton) -> None:
+    """For nodes that may move into a function, where onnxruntime refuses a stale declaration."""
+    if not any(map(subgraphs, skeleton.proto.graph.node)):
+        return
+    found = [
+        (value.type, facts.known(value.name))
+        for facts in Facts.of_model(skeleton).with_subgraphs()
+        if not facts.is_main
+        for value in (*facts.graph.value_info, *facts.graph.output)
+    ]
+    for type_, known in found:
+        _withdraw(type_, known, needs_proof=False)
+
+
+def _withdraw(type_: TypeProto, known: Known, *, needs_proof: bool) -> None:
+    if known.has_type and types.kind_conflict(type_, truth := declaration_of(known)):
+        type_.CopyFrom(truth)
+    elif declared.has_wrong_rank(types.shape_of(type_), known.shape):
+        types.forget_shape(type_)
+    for axis in declared.wrong_axes(types.shape_of(type_), known.shape, needs_proof=needs_proof):
+        types.set_size(types.dimensions(type_)[axis], None)
 
 
 def reshaped(graph: GraphProto, names: Iterable[str]) -> set[str]:

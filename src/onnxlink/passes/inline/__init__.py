@@ -14,7 +14,7 @@ from onnxlink.graph.calls import CallGraph, FunctionId, display_name, function_i
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.imports import Versions, versions_of
 from onnxlink.graph.names import Labels
-from onnxlink.graph.walk import root_graphs
+from onnxlink.graph.walk import all_graphs, root_graphs
 from onnxlink.infer.context import Context
 from onnxlink.opsets.node_converter import Converter
 from onnxlink.opsets.versions import operator_versions
@@ -24,6 +24,7 @@ from onnxlink.passes.inline.defaults import DefaultKeeper
 from onnxlink.passes.inline.flattener import Flattener
 from onnxlink.passes.inline.imports import add_imports
 from onnxlink.passes.inline.limit import DEFAULT_MAX_NODES, require_size
+from onnxlink.passes.redeclare import hold_to_call
 from onnxlink.rewrite.sweep import Sweep
 from onnxlink.storage.skeleton import Skeleton
 
@@ -42,10 +43,19 @@ def inline(skeleton: Skeleton, targets: Versions, request: Inlining) -> Report:
     require_size(skeleton.proto, run.calls, run.chosen, request.max_nodes)
     run.bring_to_one_opset()
     run.keep_defaults()
+    brings_types = any(run.calls.functions[id_].value_info for id_ in run.chosen)
+    declared = _with_value_info(skeleton) if brings_types else set()
     run.flatten()
+    if brings_types:
+        hold_to_call(skeleton, _with_value_info(skeleton) - declared)
     if request.expansion is not None:
         run.report.add(expand(skeleton, request.expansion))
     return run.report
+
+
+def _with_value_info(skeleton: Skeleton) -> set[str]:
+    graphs = all_graphs(skeleton.proto.graph)
+    return {value.name for graph in graphs for value in graph.value_info[:]}
 
 
 class _Run:

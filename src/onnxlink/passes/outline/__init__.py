@@ -18,10 +18,12 @@ from onnxlink.graph.ir import FIRST_IR_WITH_FUNCTIONS
 from onnxlink.graph.names import Names
 from onnxlink.graph.walk import default_graphs, free_names, subgraphs, training_graphs
 from onnxlink.infer.context import Context
+from onnxlink.passes.functions import name_nested_overloads
 from onnxlink.passes.outline.bodies import SharedBody, allow_types_in_functions
 from onnxlink.passes.outline.levels import Block, Level
 from onnxlink.passes.outline.naming import DOMAIN, function_name
 from onnxlink.passes.outline.structure import Comparer
+from onnxlink.passes.redeclare import drop_stale_in_subgraphs
 from onnxlink.storage.skeleton import Skeleton
 
 
@@ -29,8 +31,9 @@ def outline(skeleton: Skeleton, globs: Sequence[str]) -> Report:
     """Turn the scopes that match into calls. Without globs, the outermost ones that repeat."""
     model = skeleton.proto
     require_ir_version(model, FIRST_IR_WITH_FUNCTIONS)
-    context = Context(skeleton)
     Index(model.graph).sort()
+    drop_stale_in_subgraphs(skeleton)
+    context = Context(skeleton)
     main = Level(model.graph, versions_of(model), context, pinned=_used_in_training(model))
     bodies = [(each, _body_level(each, context)) for each in model.functions] if globs else []
     roots = [main, *(level for _, level in bodies)]
@@ -50,7 +53,9 @@ def outline(skeleton: Skeleton, globs: Sequence[str]) -> Report:
         set_body(function, level.graph)
         if DOMAIN in used_domains([function]):
             _import_domain(function, model)
-    return library.add_to(model)
+    report = library.add_to(model)
+    name_nested_overloads(model, report)
+    return report
 
 
 def _body_level(function: FunctionProto, context: Context) -> Level:

@@ -20,6 +20,7 @@ from onnxlink.graph.index import Index
 from onnxlink.graph.walk import owners
 from onnxlink.passes.convert import convert
 from onnxlink.passes.descriptions import require_no_training_info
+from onnxlink.passes.functions import name_nested_overloads
 from onnxlink.passes.host import make_room
 from onnxlink.passes.outline.bodies import allow_types_in_functions, import_what_is_used
 from onnxlink.passes.pin_sizes import pin_sizes
@@ -53,6 +54,7 @@ def replace(skeleton: Skeleton, parts: Mapping[str, Replacement]) -> Report:
     remove_uncalled(model, never_called)
     gone = calls.functions.keys() - set(map(function_id, model.functions))
     report.dropped += [f"function {display_name(id_)}" for id_ in calls.functions if id_ in gone]
+    name_nested_overloads(model, report)
     report.add(pin_sizes(skeleton))
     if misfit := new_misfit(redeclare(skeleton, changed), [source]):
         raise LinkError(f"The replacement contradicts the model: {misfit}.")
