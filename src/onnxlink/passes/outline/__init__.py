@@ -138,7 +138,10 @@ class _Library:
     def add_to(self, model: ModelProto) -> Report:
         functions = list(self._functions.values())
         if not functions:
-            raise LinkError("The chosen scopes hold nothing but weights and constants.")
+            raise LinkError(
+                "The chosen scopes hold nothing but weights and constants, or operators that "
+                "onnxruntime does not load inside a function."
+            )
         model.functions.extend(functions)
         _import_domain(model, model)
         allow_types_in_functions(model)

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from functools import reduce
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto
 
 from onnxlink.analysis.scopes import SCOPE_KEYS
 from onnxlink.graph import types
-from onnxlink.graph.attributes import attribute_of
 from onnxlink.graph.binding import set_body
 from onnxlink.graph.edit import remove_where
 from onnxlink.graph.imports import Versions, set_versions, used_domains
 from onnxlink.graph.names import Names
-from onnxlink.graph.schemas import is_runtime_only
 from onnxlink.graph.walk import all_nodes, graphs_inside, with_inner_nodes
 from onnxlink.passes.outline import naming
 from onnxlink.passes.outline.levels import Block, is_custom
+from onnxlink.passes.outline.limits import spell_out_defaults
 from onnxlink.passes.outline.structure import operands, rewired
 
 _FIRST_IR_WITH_TYPES_IN_FUNCTIONS = 10
@@ -97,8 +96,8 @@ class SharedBody:
         node = rewired(
             copies[0], reads, outputs, lambda name: self._values.fresh(self._inner(name))
         )
-        if is_runtime_only("", node.op_type, self._first.level.versions.get("", 0)):
-            _spell_out_stash_type(node)
+        for each in with_inner_nodes(node):
+            spell_out_defaults(each, self._first.level.versions.get("", 0))
         self._append(node, copies, place)
         if is_custom(node, self._first.level.context):
             self._keep_declarations([column for column in made if column[0]])
@@ -190,12 +189,6 @@ class SharedBody:
             if all(types.is_known(t) and not types.kind_conflict(t, found[0]) for t in found):
                 type_ = types.without_symbols(reduce(types.covering, found))
                 self._graph.value_info.add(name=self._formals[column], type=type_)
-
-
-def _spell_out_stash_type(node: NodeProto) -> None:
-    """In a function, onnxruntime crashes on its own normalizations if they leave it out."""
-    if not node.domain and all(attribute.name != "stash_type" for attribute in node.attribute):
-        node.attribute.append(attribute_of("stash_type", TensorProto.FLOAT))
 
 
 def _notes(node: NodeProto) -> dict[str, str]:

@@ -22,6 +22,7 @@ from onnxlink.infer.context import Context
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.surroundings import Surroundings
 from onnxlink.passes.outline.constants import Constants
+from onnxlink.passes.outline.limits import fails_in_function
 from onnxlink.passes.outline.naming import DOMAIN, call_name, vacate_folders
 from onnxlink.passes.outline.structure import Comparer, Structure
 
@@ -156,6 +157,7 @@ def is_custom(node: NodeProto, context: Context) -> bool:
 
 def _can_move(node: NodeProto) -> bool:
     """A Constant is copied or passed, and an attribute reference means nothing elsewhere."""
-    if is_constant(node) or not any(node.output[:]):
+    nodes = list(with_inner_nodes(node))
+    if is_constant(node) or not any(node.output[:]) or any(map(fails_in_function, nodes)):
         return False
-    return not any(a.ref_attr_name for each in with_inner_nodes(node) for a in each.attribute[:])
+    return not any(attribute.ref_attr_name for each in nodes for attribute in each.attribute[:])
