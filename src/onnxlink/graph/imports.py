@@ -100,10 +100,15 @@ def feedable_inputs(model: ModelProto) -> dict[str, ValueInfoProto]:
     return {value.name: value for value in model.graph.input[:] if value.name not in weights}
 
 
+def versions_with_functions(model: ModelProto) -> Versions:
+    """The model's imports. For a domain that it leaves to its functions, the newest of theirs."""
+    pairs = (pair for function in model.functions for pair in versions_of(function).items())
+    return dict(sorted(pairs)) | versions_of(model)
+
+
 def default_opset(model: ModelProto) -> int:
-    """For nodes of our own. A model that imports none must agree with its functions."""
-    in_functions = (versions_of(function).get("", 0) for function in model.functions)
-    return versions_of(model).get("") or max(in_functions, default=0) or ANY_DEFAULT_OPSET
+    """For nodes of our own."""
+    return versions_with_functions(model).get("", ANY_DEFAULT_OPSET)
 
 
 def require_default_opset(model: ModelProto, at_least: int = 0) -> None:

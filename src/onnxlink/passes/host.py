@@ -20,7 +20,13 @@ from onnxlink.graph.edit import (
     remove_inputs,
     remove_where,
 )
-from onnxlink.graph.imports import default_opset, require_ir_version, set_versions, versions_of
+from onnxlink.graph.imports import (
+    default_opset,
+    require_ir_version,
+    set_versions,
+    versions_of,
+    versions_with_functions,
+)
 from onnxlink.graph.index import Index
 from onnxlink.graph.ir import lowest_version
 from onnxlink.graph.names import Labels, Names
@@ -136,15 +142,15 @@ class Host:
 
     def _share_opsets(self, name: str, part: Skeleton) -> None:
         used, versions = operator_versions(part, CallGraph(part.proto)), versions_of(self._model)
-        report = Report()
+        report, in_use = Report(), versions_with_functions(self._model)
         for domain, version in used.items():
-            if versions.get(domain, version) != version:
+            if in_use.get(domain, version) != version:
                 report.add(_converted(name, part, self._skeleton, domain, version))
         if name not in self._reported:
             self._report.add(report, name)
             self._reported.add(name)
         for domain, version in (versions_of(part.proto) | used).items():
-            versions.setdefault(domain, version)
+            versions.setdefault(domain, in_use.get(domain, version))
         versions.setdefault("", default_opset(self._model))
         set_versions(self._model, versions)
         follow_imports(part.proto, versions)
@@ -193,7 +199,7 @@ class Graft:
 
 
 def _converted(name: str, part: Skeleton, host: Skeleton, domain: str, own: int) -> Report:
-    target = versions_of(host.proto)[domain]
+    target = versions_with_functions(host.proto)[domain]
     if schemas.newest_version(domain) is None:
         raise LinkError(
             f"{name} uses version {own} of the custom domain {domain!r}, and the model "

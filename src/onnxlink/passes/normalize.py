@@ -20,6 +20,7 @@ from onnxlink.graph.imports import (
     respell_default_domain,
     used_domains,
     versions_of,
+    versions_with_functions,
     written_domains,
 )
 from onnxlink.graph.index import Index
@@ -125,8 +126,8 @@ def _add_missing_imports(
 
 def _assumed_version(model: ModelProto, domain: str) -> int:
     """What the functions import, or else the oldest version with the same operators as now."""
-    if in_functions := [v[domain] for v in map(versions_of, model.functions) if domain in v]:
-        return max(in_functions)
+    if domain in (in_functions := versions_with_functions(model)):
+        return in_functions[domain]
     versions = [1]
     for own_domain, op_type, _ in set(map(callee_id, all_nodes(model.graph))):
         if own_domain == domain and (history := schemas.history(domain, op_type)):
