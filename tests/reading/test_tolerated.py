@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from support import X, checked, function, parse, refused, run, unary
+from lowering.runtime_cases import CASES
+from support import X, checked, function, names, parse, refused, run, session, unary
 
 import onnxlink
 from onnxlink import inliner
-from reading.tools import assert_runs_as
+from reading.tools import assert_runs_as, normal
 
 SIGNATURE = "net (float[N] x) => (float[N] y)"
 INLINERS = {"inline": onnxlink.inline, "inliner": inliner.inline_local_functions}
@@ -44,6 +45,22 @@ def test_inlining_keeps_the_value_info_that_holds():
     assert sorted(str(value.type) for value in declared) == sorted(map(str, wanted))
 
 
+def test_simplify_does_not_take_one_call_for_all():
+    text = """F (p) => (q) <float[3] w> {
+        k = Constant <value = int64 {2}> ()  n = Neg(p)  w = CastLike(k, n)  q = Mul(n, w) }"""
+    calls = "{ y = local.F(x)  d = Cast <to = 11> (x)  z = local.F(d) }"
+    model = parse("net (float[3] x) => (float[3] y, double[3] z)" + calls + function(text))
+    assert_runs_as(onnxlink.simplify(model), {"x": X}, {"y": -2 * X, "z": -2 * X})
+
+
+@pytest.mark.parametrize("declared", ["float", "float[3]", "float[M]", "float[2,3]"])
+def test_a_part_after_a_stale_output_gets_its_true_shape(declared):
+    body = "<float[M] t> { t = Neg(x)  u = Abs(t)  v = Neg(u)  y = Concat <axis = 0> (v, v) }"
+    model = parse(f"net (float[N] x) => ({declared} y) {body}")
+    part = parse("count (float[K] a) => (int64[1] b) { b = Shape(a) }")
+    assert_runs_as(onnxlink.edit(model, insert={"y": part}), {"x": X}, {"y": [6]})
+
+
 def overloaded():
     negative = function("F (p) => (q) { q = Neg(p) }").replace(
         "domain:", 'overload: "neg", domain:'
@@ -75,12 +92,32 @@ def test_a_stale_branch_may_move_into_a_function(declared):
         assert_runs_as(checked(result), {"x": X}, {"y": -X})
 
 
+@pytest.mark.filterwarnings("ignore:onnx's checker rejects the result, as it does a source")
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_outlining_leaves_out_what_does_not_load_in_a_function(case):
+    model = case.model(17)
+    model.graph.node.add(op_type="Shape", input=model.graph.node[0].output[:1], output=["sizes"])
+    model.graph.output.add(name="sizes")
+    for number, node in enumerate(model.graph.node):
+        node.name = f"block/node_{number}"
+    result = onnxlink.outline(model, scopes="block").to_proto()
+    assert [value.name for value in session(result).get_outputs()] == names(model.graph.output)
+
+
+def test_outlining_spells_out_the_axes_that_a_function_would_lack():
+    body = '{ ["block/Norm"] y = MeanVarianceNormalization(x) }'
+    model = parse("net (float[2,2,2,2] x) => (float[2,2,2,2] y)" + body)
+    x = normal(2, 2, 2, 2)
+    wanted = (x - x.mean((0, 2, 3), keepdims=True)) / x.std((0, 2, 3), keepdims=True)
+    assert_runs_as(onnxlink.outline(model, scopes="block"), {"x": x}, {"y": wanted})
+
+
 ON_FUNCTIONS_ALONE = {
     "simplify": onnxlink.simplify,
     "lower": onnxlink.lower,
     "extract": lambda model: onnxlink.extract(model, outputs=["y", "again=y"]),
     "retype": lambda model: onnxlink.edit(model, types={"y": "double"}),
-    "insert": lambda model: onnxlink.edit(model, insert={"y": onnxlink.op("Identity")}),
+    "insert": lambda model: onnxlink.edit(model, insert={"y": unary("Identity", opset=13)}),
     "loop": lambda model: onnxlink.loop(model, carry={"y": "x"}, count=1),
     "guard": lambda model: onnxlink.chain(
         unary("Identity", "x", "t", "float[N]"), onnxlink.op("Squeeze"), model
@@ -102,8 +139,11 @@ def test_a_model_may_leave_the_default_opset_to_its_functions(transform):
 
 @pytest.mark.filterwarnings("ignore:onnx's checker rejects the result, as it does a source")
 @pytest.mark.parametrize("node", ["Neg(x)", "com.microsoft.Inverse(x)"])
-def test_an_output_without_a_type_can_be_linked(node):
+@pytest.mark.parametrize("is_empty", [False, True])
+def test_an_output_without_a_type_can_be_linked(node, is_empty):
     model = parse(f"net (float[1,1] x) => (y) {{ y = {node} }}")
+    if is_empty:
+        model.graph.output[0].type.SetInParent()
     x = np.float32([[4]])
     for result, feeds in (
         (onnxlink.chain(unary("Identity", "x", "t", "float[1,1]"), model), {"x": x}),

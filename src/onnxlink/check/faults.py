@@ -144,6 +144,9 @@ def _checkable(skeleton: Skeleton) -> Skeleton:
     """A copy without what only looks like a fault, such as `-1` as a size, and certain stubs."""
     copy = skeleton.copy()
     forget_declared_unknowns(copy.proto)
+    for value in copy.proto.graph.output:
+        if not value.type.ByteSize():  # the checker has two messages for this one fault
+            value.ClearField("type")
     for node, importer in _runtime_nodes(copy.proto):
         node.domain = MICROSOFT  # there the checker lets it be
         for each in (importer, copy.proto):

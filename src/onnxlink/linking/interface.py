@@ -193,8 +193,6 @@ def merged(name: str, type_: TypeProto, descriptions: Sequence[Described]) -> Va
     value = copy_of(descriptions[0][1])
     value.name = name
     value.type.CopyFrom(type_)
-    if not type_.ByteSize():  # to onnx's checker, an empty type is another fault than none
-        value.ClearField("type")
     add_descriptions(value, descriptions[1:])
     return value
 

@@ -11,7 +11,7 @@ from onnxlink._errors import Inexact, LinkError
 from onnxlink.analysis.equal_nodes import EqualNodes
 from onnxlink.fast import NameScan
 from onnxlink.graph.calls import callee_id
-from onnxlink.graph.edit import remove_at, remove_where
+from onnxlink.graph.edit import copy_of, remove_at, remove_where
 from onnxlink.graph.index import Index
 from onnxlink.graph.rename import rename
 from onnxlink.graph.schemas import is_opaque
@@ -100,11 +100,16 @@ class Simplifier(Sweep):
     def for_all_calls(self, function: FunctionProto) -> FunctionProto:
         if not self._removes_unread:
             return function
+        bare = copy_of(function)
+        del bare.value_info[:]  # it may describe one of the calls only
         entered, self._entered = self._entered, ()  # what it calls is settled by now
         try:
-            return self.rewrite_function(function, Surroundings())
+            result = self.rewrite_function(bare, Surroundings())
         finally:
             self._entered = entered
+        names = {*result.input, *(name for node in result.node for name in node.output[:])}
+        result.value_info.extend(value for value in function.value_info if value.name in names)
+        return result
 
     def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
         state = self._states[-1]
