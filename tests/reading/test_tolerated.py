@@ -1,12 +1,13 @@
 """What onnxruntime overlooks in a source must not come to matter in a result."""
 
 import numpy as np
+import onnx
 import pytest
 from lowering.runtime_cases import CASES
 from support import X, checked, function, names, parse, refused, run, session, unary
 
 import onnxlink
-from onnxlink import inliner
+from onnxlink import compose, inliner
 from reading.tools import assert_runs_as, normal
 
 SIGNATURE = "net (float[N] x) => (float[N] y)"
@@ -61,6 +62,43 @@ def test_a_part_after_a_stale_output_gets_its_true_shape(declared):
     assert_runs_as(onnxlink.edit(model, insert={"y": part}), {"x": X}, {"y": [6]})
 
 
+STALE = {
+    "an inner value": "(float[N,N] y) <float[2,2] t> { t = Abs(x)  y = Neg(t) }",
+    "after data": "(float[2,K] y) <int64[2,2] t> { t = NonZero(x)  y = Cast <to = 1> (t) }",
+    "after a custom operator": "(float[N,N] y) <float[2,2] t> { t = com.microsoft.Inverse(x)  y = Neg(t) }",
+    "a custom operator's output": "(float[2,2] y) { y = com.microsoft.Inverse(x) }",
+}
+WIDTH = parse("""width (float[A,B] a) => (float[?,?] b) {
+    n = Neg(a)  s = Shape <start = 1> (n)  f = Cast <to = 1> (s)  b = Flatten(f) }""")
+
+
+def with_a_last_node_replaced(model):
+    model.graph.value_info.append(model.graph.output.pop())
+    model.graph.node.add(op_type="Relu", input=["y"], output=["z"])
+    model.graph.output.append(onnx.helper.make_tensor_value_info("z", 1, [None, None]))
+    return onnxlink.replace(model, {"Relu": WIDTH})
+
+
+BEFORE_A_SHAPE = {
+    "chain": lambda model: onnxlink.chain(model, WIDTH),
+    "longer chain": lambda model: onnxlink.chain(
+        model, unary("Abs", "p", "q", "float[P,Q]"), WIDTH
+    ),
+    "merge_models": lambda model: compose.merge_models(model, WIDTH, [("y", "a")]),
+    "insert": lambda model: onnxlink.edit(model, insert={"y": WIDTH}),
+    "replace": with_a_last_node_replaced,
+}
+
+
+@pytest.mark.parametrize("join", BEFORE_A_SHAPE.values(), ids=BEFORE_A_SHAPE)
+@pytest.mark.parametrize("text", STALE.values(), ids=STALE)
+def test_a_shape_in_a_later_part_is_not_folded_on_a_stale_size(text, join):
+    result = join(parse(f"net (float[N,N] x) => {text}"))
+    for optimize in (True, False):
+        (width,) = run(result, x=np.eye(3, dtype=np.float32), optimize=optimize).values()
+        assert width.tolist() == [[3]]
+
+
 def overloaded():
     negative = function("F (p) => (q) { q = Neg(p) }").replace(
         "domain:", 'overload: "neg", domain:'
@@ -90,6 +128,13 @@ def test_a_stale_branch_may_move_into_a_function(declared):
     )
     for result in (onnxlink.outline(part, scopes="block"), onnxlink.replace(host, {"Relu": part})):
         assert_runs_as(checked(result), {"x": X}, {"y": -X})
+
+
+def test_a_stale_loop_input_may_move_into_a_function():
+    model = parse("""net (float[3] x) => (float[3] y) <int64 n = {2}> {
+        ["block/Loop"] y = Loop(n, "", x) <body = step (int64 i, bool c, float[7] a) => (bool d, float[3] b) {
+            d = Identity(c)  b = Add(a, a) }> }""")
+    assert_runs_as(checked(onnxlink.outline(model, scopes="block")), {"x": X}, {"y": 4 * X})
 
 
 @pytest.mark.filterwarnings("ignore:onnx's checker rejects the result, as it does a source")

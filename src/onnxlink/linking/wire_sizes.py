@@ -9,16 +9,20 @@ from onnx import TypeProto
 
 from onnxlink._errors import LinkError
 from onnxlink._report import Report
+from onnxlink._stack import lazy
 from onnxlink.check.faults import new_misfit
+from onnxlink.fast import NameScan
 from onnxlink.graph import types
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.index import Index
+from onnxlink.graph.walk import owners
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import Known, Shape
+from onnxlink.infer.rules import SHAPE_READERS
 from onnxlink.infer.sizes import UNKNOWN, Size, Symbol
 from onnxlink.linking.parts import End, WiredPart, followed_back
 from onnxlink.passes.pin_sizes import runtimes_differ
-from onnxlink.passes.redeclare import correct_values
+from onnxlink.passes.redeclare import correct_values, drop_refuted
 from onnxlink.rewrite.guards import Guard
 
 
@@ -156,6 +160,19 @@ class WireSizes:
         for name in names:
             self._shapes[End(part.name, name)] = facts.known(name).with_symbols(fed).proved_shape
         correct_outputs(facts, set(names))
+        wired = [name for name in names if End(part.name, name) in self._required]
+        if wired and part.name in self._before_shape_readers:
+            self._report.add(drop_refuted(facts, wired, is_doubted=True), part.name)
+
+    @lazy
+    def _before_shape_readers(self) -> set[str]:
+        """The parts whose declarations a runtime would fold into a Shape of a later part."""
+        found: set[str] = set()
+        for part in reversed(self._parts.values()):
+            sources = {feed.source.part for feed in part.feeds.values() if feed.source.part}
+            if sources and (part.name in found or _reads_shapes(part)):
+                found |= sources
+        return found
 
     def _narrowed_inputs(self, part: WiredPart) -> dict[str, TypeProto]:
         narrowed: dict[str, TypeProto] = {}
@@ -168,6 +185,11 @@ class WireSizes:
                     type_ = narrowed.setdefault(value.name, copy_of(value.type))
                     type_.tensor_type.shape.dim[axis].dim_value = given[axis]
         return narrowed
+
+
+def _reads_shapes(part: WiredPart) -> bool:
+    scans = map(NameScan, owners(part.skeleton.proto))
+    return any(not set(SHAPE_READERS).isdisjoint(scan.op_types()) for scan in scans)
 
 
 def _require_can_run(part: WiredPart, facts: Facts, narrowed: Mapping[str, TypeProto]) -> None:

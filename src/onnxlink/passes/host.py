@@ -36,13 +36,18 @@ from onnxlink.graph.walk import initializer_names, owners
 from onnxlink.infer import formulas
 from onnxlink.infer.context import Context
 from onnxlink.infer.known import Known, may_hold_sizes
+from onnxlink.infer.rules import SHAPE_READERS
 from onnxlink.infer.sizes import UNKNOWN
 from onnxlink.opsets.gaps import may_load
 from onnxlink.opsets.versions import operator_versions
 from onnxlink.passes.convert import convert
 from onnxlink.passes.descriptions import Descriptions
 from onnxlink.passes.functions import follow_imports, gather_functions
-from onnxlink.passes.redeclare import drop_stale_in_subgraphs, withdraw_downstream
+from onnxlink.passes.redeclare import (
+    drop_stale_in_subgraphs,
+    drop_stale_shapes,
+    withdraw_downstream,
+)
 from onnxlink.passes.retarget import keep_loading
 from onnxlink.passes.weights import lift_weights, settle_weights
 from onnxlink.rewrite.guards import Guard
@@ -81,6 +86,7 @@ class Host:
             self._library.proto.graph.node.add(op_type=name, domain=domain, overload=overload)
         self._taken: dict[int, tuple[Skeleton, Graft]] = {}  # holding it keeps its id unique
         self._by_content: dict[tuple[str, bytes], Graft] = {}
+        self._shape_readers = context.calls.count(SHAPE_READERS)  # before any part is placed
         self._reported: set[str] = set()
         self._changed: set[str] = set()
         self._resized: set[str] = set()
@@ -127,6 +133,7 @@ class Host:
         settle_weights(self._model.graph, self.weights, initializer_names(self.weights))
         if self._resized:
             withdraw_downstream(self._model, self._resized, ranks_too=self._has_other_ranks)
+        self._report.add(drop_stale_shapes(self._skeleton, self._shape_readers))
         return self._changed
 
     def _graft(self, name: str, part: Skeleton) -> Graft:

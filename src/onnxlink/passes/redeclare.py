@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 
-from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto, TypeProto, ValueInfoProto
 
 from onnxlink._report import Report
 from onnxlink._text import counted
@@ -82,9 +82,7 @@ def withdraw_downstream(
         values += calls.functions[id_].value_info
         nodes += all_nodes(calls.functions[id_])
     for node in nodes:
-        # A runtime reads from a Loop's first declarations how to feed them.
-        kept = _LOOP_COUNTER_AND_CONDITION if node.op_type == "Loop" else 0
-        values += [v for g in subgraphs(node) for v in (*g.input[kept:], *g.value_info, *g.output)]
+        values += [value for each in subgraphs(node) for value in _open_declarations(node, each)]
     outputs = [value for value in graph.output if value.name in made]
     for value in values + outputs:
         (types.forget_shape if ranks_too else types.forget_sizes)(value.type)
@@ -105,11 +103,16 @@ def drop_stale_shapes(skeleton: Skeleton, shape_readers_before: int | None = Non
     if not (graph.value_info or table.has_subgraphs or outputs):
         return Report()
     table.free()
-    shapes = list(_declared_shapes(Facts.of_model(context), outputs))
     readers = context.calls.count(SHAPE_READERS)
     is_doubted = shape_readers_before is not None and readers > shape_readers_before
+    return drop_refuted(Facts.of_model(context), outputs, is_doubted=is_doubted)
+
+
+def drop_refuted(main: Facts, outputs: Collection[str], *, is_doubted: bool) -> Report:
+    """Of the inner values and these outputs. If in doubt, a number must be proved to stay."""
+    shapes = list(_declared_shapes(main, outputs))
     is_doubted = is_doubted or any(declared.is_refuted(*each[:2]) for each in shapes)
-    names, cleared = declared.input_dimensions(graph), 0
+    names, cleared = declared.input_dimensions(main.graph), 0
     for shape, found, value, is_output, is_main in shapes:
         if declared.has_wrong_rank(shape, found):
             # The checker wants a rank on the model's outputs, and a runtime overrules a wrong one.
@@ -150,10 +153,11 @@ def drop_stale_in_subgraphs(skeleton: Skeleton) -> None:
     if not any(map(subgraphs, skeleton.proto.graph.node)):
         return
     found = [
-        (value.type, facts.known(value.name))
+        (value.type, inner.known(value.name))
         for facts in Facts.of_model(skeleton).with_subgraphs()
-        if not facts.is_main
-        for value in (*facts.graph.value_info, *facts.graph.output)
+        for node in facts.index.nodes
+        for inner in facts.inner(node)
+        for value in _open_declarations(node, inner.graph)
     ]
     for type_, known in found:
         _withdraw(type_, known, needs_proof=False)
@@ -198,6 +202,12 @@ def _declared_shapes(
 def _clear(value: ValueInfoProto, axes: Iterable[int]) -> None:
     for axis in axes:
         types.set_size(types.dimensions(value.type)[axis], None)
+
+
+def _open_declarations(node: NodeProto, subgraph: GraphProto) -> list[ValueInfoProto]:
+    """Those that may change. A runtime reads from a Loop's first two how to feed them."""
+    kept = _LOOP_COUNTER_AND_CONDITION if node.op_type == "Loop" else 0
+    return [*subgraph.input[kept:], *subgraph.value_info, *subgraph.output]
 
 
 def _inner_declarations(graph: GraphProto, is_main: bool) -> list[ValueInfoProto]:

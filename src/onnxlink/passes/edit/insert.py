@@ -18,10 +18,8 @@ from onnxlink.graph.names import Names
 from onnxlink.graph.rename import rename
 from onnxlink.graph.walk import by_name, initializer_names
 from onnxlink.infer.context import Context
-from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import without_declared_numbers
 from onnxlink.passes.host import Host, make_room, may_resize
-from onnxlink.passes.redeclare import correct_values
 from onnxlink.rewrite.guards import Guard
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.sweep import Sweep
@@ -70,14 +68,11 @@ class _Inserter(Sweep):
         self._host = Host(self.context, report)
         self._outputs = by_name(self._graph.output)
         self._values: dict[str, str] = {}  # by the name of the part's output
-        self._former_outputs: set[str] = set()
 
     def insert(self) -> set[str]:
         self._mark_places()
         self.run()
-        changed = self._host.finish()
-        self._correct_former_outputs()
-        return changed
+        return self._host.finish()
 
     def rewrite_node(self, node: NodeProto, place: Place) -> list[NodeProto] | None:
         if not node.output or (value := self._values.get(node.output[0])) is None:
@@ -128,22 +123,14 @@ class _Inserter(Sweep):
         rename(graph, before)
         for output, name in returned:
             if types.is_known(output.type):
-                graph.value_info.add(name=output.name, type=output.type)
-                self._former_outputs.add(output.name)
+                # Inner values of one name for their size may be given one buffer.
+                graph.value_info.add(name=output.name, type=types.without_symbols(output.type))
             output.name = name
         Index(graph).replace_values({before[value]: after[value] for value in self._parts})
         for value in self._parts:
             graph.node.add(op_type="Identity", input=[before[value]], output=[after[value]])
             self._values[after[value]] = value
         Index(graph).sort()
-
-    def _correct_former_outputs(self) -> None:
-        """A runtime overlooks a stale shape on an output, and believes it of an inner value."""
-        values = [v for v in self._graph.value_info if v.name in self._former_outputs]
-        if values:
-            for value in values:
-                value.type.CopyFrom(types.without_symbols(value.type))
-            correct_values(Facts.of_model(self.context.skeleton), values)
 
     def _output_name(self, part: Insertion) -> str:
         outputs = [value.name for value in part.skeleton.proto.graph.output]
