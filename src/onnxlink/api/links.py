@@ -13,7 +13,7 @@ from onnxlink.passes.dedupe import store_once
 from onnxlink.passes.drop_guards import drop_proved_guards
 from onnxlink.passes.ir_version import settle_link
 from onnxlink.passes.pin_sizes import pin_sizes
-from onnxlink.passes.redeclare import drop_stale_shapes
+from onnxlink.passes.stale_shapes import drop_stale_shapes
 
 
 def finished_link(artifact: Artifact, report: Report, *, dedupe: bool, verified: bool) -> Model:

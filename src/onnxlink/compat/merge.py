@@ -19,7 +19,7 @@ from onnxlink.linking.linker import Linker, Options
 from onnxlink.linking.parts import End, Feed, Proposal, WireChecker, WiredPart, type_offered
 from onnxlink.linking.pruning import prune_parts, remove_inputs
 from onnxlink.passes.pin_sizes import may_be_inferred_wrongly, pin_sizes
-from onnxlink.passes.redeclare import drop_stale_shapes, reshaped
+from onnxlink.passes.stale_shapes import drop_stale_shapes, reshaped
 from onnxlink.rewrite.refusal import opset_name
 from onnxlink.storage.skeleton import Skeleton
 

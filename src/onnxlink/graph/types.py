@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
@@ -127,6 +127,11 @@ def forget_unknown_sizes(type_: TypeProto) -> None:
 def forget_sizes(type_: TypeProto) -> None:
     for dimension in dimensions(type_):
         dimension.ClearField("value")
+
+
+def forget_axes(type_: TypeProto, axes: Iterable[int]) -> None:
+    for axis in axes:
+        dimensions(type_)[axis].ClearField("value")
 
 
 def forget_shape(type_: TypeProto) -> None:

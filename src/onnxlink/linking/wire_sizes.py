@@ -22,7 +22,8 @@ from onnxlink.infer.rules import SHAPE_READERS
 from onnxlink.infer.sizes import UNKNOWN, Size, Symbol
 from onnxlink.linking.parts import End, WiredPart, followed_back
 from onnxlink.passes.pin_sizes import runtimes_differ
-from onnxlink.passes.redeclare import correct_values, drop_refuted
+from onnxlink.passes.redeclare import correct_values
+from onnxlink.passes.stale_shapes import drop_refuted
 from onnxlink.rewrite.guards import Guard
 
 

@@ -11,7 +11,7 @@ from onnxlink.infer.context import Context
 from onnxlink.infer.rules import SHAPE_READERS
 from onnxlink.opsets.node_converter import Converter
 from onnxlink.opsets.versions import operator_versions
-from onnxlink.passes.redeclare import drop_stale_shapes
+from onnxlink.passes.stale_shapes import drop_stale_shapes
 from onnxlink.storage.skeleton import Skeleton
 
 

@@ -43,12 +43,9 @@ from onnxlink.opsets.versions import operator_versions
 from onnxlink.passes.convert import convert
 from onnxlink.passes.descriptions import Descriptions
 from onnxlink.passes.functions import follow_imports, gather_functions
-from onnxlink.passes.redeclare import (
-    drop_stale_in_subgraphs,
-    drop_stale_shapes,
-    withdraw_downstream,
-)
+from onnxlink.passes.redeclare import withdraw_downstream
 from onnxlink.passes.retarget import keep_loading
+from onnxlink.passes.stale_shapes import drop_stale_in_subgraphs, drop_stale_shapes
 from onnxlink.passes.weights import lift_weights, settle_weights
 from onnxlink.rewrite.guards import Guard
 from onnxlink.rewrite.place import Place

@@ -26,7 +26,8 @@ from onnxlink.infer.facts import Facts
 from onnxlink.infer.known import Known, declaration_of, fixed
 from onnxlink.infer.rules import ONNX_MAY_BE_WRONG, SHAPE_READERS
 from onnxlink.infer.sizes import UNKNOWN, Symbol
-from onnxlink.passes.redeclare import correct_values, drop_stale_shapes
+from onnxlink.passes.redeclare import correct_values
+from onnxlink.passes.stale_shapes import drop_stale_shapes
 from onnxlink.rewrite.builder import Rewrite
 from onnxlink.rewrite.place import Place
 from onnxlink.rewrite.sweep import Sweep

@@ -19,7 +19,7 @@ from onnxlink.passes.expand import Expansion, expand
 from onnxlink.passes.inline.limit import DEFAULT_MAX_NODES
 from onnxlink.passes.ir_version import lower
 from onnxlink.passes.pin_sizes import pin_sizes
-from onnxlink.passes.redeclare import drop_stale_shapes
+from onnxlink.passes.stale_shapes import drop_stale_shapes
 from onnxlink.rewrite.refusal import ConversionError, opset_name
 from onnxlink.storage.skeleton import Skeleton
 

@@ -24,7 +24,7 @@ from onnxlink.passes.inline.defaults import DefaultKeeper
 from onnxlink.passes.inline.flattener import Flattener
 from onnxlink.passes.inline.imports import add_imports
 from onnxlink.passes.inline.limit import DEFAULT_MAX_NODES, require_size
-from onnxlink.passes.redeclare import hold_to_call
+from onnxlink.passes.stale_shapes import drop_stale_from_bodies
 from onnxlink.rewrite.sweep import Sweep
 from onnxlink.storage.skeleton import Skeleton
 
@@ -47,7 +47,7 @@ def inline(skeleton: Skeleton, targets: Versions, request: Inlining) -> Report:
     declared = _with_value_info(skeleton) if brings_types else set()
     run.flatten()
     if brings_types:
-        hold_to_call(skeleton, _with_value_info(skeleton) - declared)
+        drop_stale_from_bodies(skeleton, _with_value_info(skeleton) - declared)
     if request.expansion is not None:
         run.report.add(expand(skeleton, request.expansion))
     return run.report

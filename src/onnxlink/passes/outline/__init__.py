@@ -23,7 +23,7 @@ from onnxlink.passes.outline.bodies import SharedBody, allow_types_in_functions
 from onnxlink.passes.outline.levels import Block, Level
 from onnxlink.passes.outline.naming import DOMAIN, function_name
 from onnxlink.passes.outline.structure import Comparer
-from onnxlink.passes.redeclare import drop_stale_in_subgraphs
+from onnxlink.passes.stale_shapes import drop_stale_in_subgraphs
 from onnxlink.storage.skeleton import Skeleton
 
 
