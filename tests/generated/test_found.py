@@ -301,3 +301,12 @@ def test_equal_weights_are_stored_once_beside_a_constant_with_no_output():
     result = onnxlink.simplify(model).to_proto()
     assert [tensor.name for tensor in result.graph.initializer] == ["a"]
     assert [list(node.input) for node in result.graph.node[-2:]] == [["x", "a"], ["s", "a"]]
+
+
+def test_an_initializer_without_a_name_is_dropped():
+    model = parse("g (float[3] x) => (float[3] y) <float w = {1}> { y = Neg(x) }", 9, ir=3)
+    model.graph.initializer[0].name = ""
+    result = onnxlink.edit(model, shapes={"x": ["batch"]})
+    assert "an initializer that has no name" in str(onnxlink.convert(model).report)
+    assert [value.name for value in result.to_proto().graph.input] == ["x"]
+    assert_close(run(result, x=X)["y"], -X)

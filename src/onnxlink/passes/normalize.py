@@ -11,7 +11,7 @@ from onnxlink._report import Report
 from onnxlink.fast import NodeTable, declared_sizes, is_surely_sorted, may_use
 from onnxlink.graph import schemas
 from onnxlink.graph.calls import callee_id
-from onnxlink.graph.edit import remove_repeated_inputs
+from onnxlink.graph.edit import remove_initializers, remove_repeated_inputs
 from onnxlink.graph.imports import (
     DEFAULT_DOMAIN_ALIAS,
     ML,
@@ -50,7 +50,10 @@ def normalize(skeleton: Skeleton, *, keep_sizes: bool = False, is_graph: bool = 
     notes = [] if is_graph else _add_missing_imports(model, used, suspects)
     if remove_repeated_inputs(model.graph):
         notes.append("listed each input once")
-    if _repeats_a_name(model.graph, table):
+    if "" in (stored := initializer_names(model.graph)):  # it would stand for omitted inputs
+        remove_initializers(model.graph, [""])
+        notes.append("dropped an initializer that has no name")
+    if _repeats_a_name(model.graph, table, stored):
         from onnxlink.passes.repeated_tensors import define_each_once
 
         if repeated := define_each_once(skeleton):
@@ -85,8 +88,7 @@ def borrowed_together(
     return pair
 
 
-def _repeats_a_name(graph: GraphProto, table: NodeTable) -> bool:
-    stored = initializer_names(graph)
+def _repeats_a_name(graph: GraphProto, table: NodeTable, stored: list[str]) -> bool:
     fed = {value.name for value in graph.input[:]}.difference(stored)
     return table.repeats_a_name([*stored, *fed])
 
