@@ -140,13 +140,21 @@ class CallGraph:
                 )
 
 
-def rename_functions(model: ModelProto, new_names: Mapping[FunctionId, str]) -> None:
-    if new_names:
-        for node in model_nodes(model):
-            if (name := new_names.get(callee_id(node))) is not None:
-                node.op_type = name
-        for function in model.functions:
-            function.name = new_names.get(function_id(function), function.name)
+def rename_functions(
+    model: ModelProto, new_names: Mapping[FunctionId, str], *, keep_overloads: bool = True
+) -> None:
+    if not new_names:
+        return
+    for node in model_nodes(model):
+        if (name := new_names.get(callee_id(node))) is not None:
+            node.op_type = name
+            if not keep_overloads:
+                node.ClearField("overload")
+    for function in model.functions:
+        if (name := new_names.get(function_id(function))) is not None:
+            function.name = name
+            if not keep_overloads:
+                function.ClearField("overload")
 
 
 def remove_uncalled(model: ModelProto, never_called: Collection[FunctionId]) -> list[FunctionId]:

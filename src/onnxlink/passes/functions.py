@@ -9,11 +9,18 @@ from onnx import FunctionProto, GraphProto, ModelProto
 from onnxlink._report import Rename, Report
 from onnxlink.analysis.equal_tensors import content_numbers
 from onnxlink.graph import schemas
-from onnxlink.graph.calls import CallGraph, FunctionId, callee_id, display_name, function_id
+from onnxlink.graph.calls import (
+    CallGraph,
+    FunctionId,
+    callee_id,
+    display_name,
+    function_id,
+    rename_functions,
+)
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.imports import Versions, set_versions, versions_of
 from onnxlink.graph.names import Names
-from onnxlink.graph.walk import all_nodes, model_nodes, tensors
+from onnxlink.graph.walk import all_nodes, tensors
 from onnxlink.storage.skeleton import Skeleton
 from onnxlink.storage.weights import stub_key
 
@@ -52,19 +59,15 @@ def gather_functions(parts: Mapping[str, Skeleton], whole: Skeleton, report: Rep
 
 def name_nested_overloads(model: ModelProto, report: Report) -> None:
     """Inside a function, onnxruntime ignores a call's overload. So each gets a name instead."""
+    if not any(function.overload for function in model.functions):
+        return
     calls = CallGraph(model)
     nested = sorted({id_ for ids in calls.callees.values() for id_ in ids if id_[2]})
     names = Names(id_[1] for id_ in calls.operators().union(calls.functions))
     new_names = {id_: names.fresh(f"{id_[1]}_{id_[2]}") for id_ in nested}
-    for node in model_nodes(model) if new_names else ():
-        if (name := new_names.get(callee_id(node))) is not None:
-            node.op_type = name
-            node.ClearField("overload")
+    rename_functions(model, new_names, keep_overloads=False)
     for id_, name in new_names.items():
-        function = calls.functions[id_]
-        function.name = name
-        function.ClearField("overload")
-        new = display_name(function_id(function))
+        new = display_name((id_[0], name, ""))
         report.renamed.append(Rename("function", display_name(id_), new))
 
 
