@@ -21,7 +21,7 @@ from onnxlink.graph.edit import (
     remove_where,
 )
 from onnxlink.graph.imports import (
-    default_opset,
+    ANY_DEFAULT_OPSET,
     require_ir_version,
     set_versions,
     versions_of,
@@ -148,14 +148,14 @@ class Host:
         used, versions = operator_versions(part, CallGraph(part.proto)), versions_of(self._model)
         report, in_use = Report(), versions_with_functions(self._model)
         for domain, version in used.items():
-            if in_use.get(domain, version) != version:
-                report.add(_converted(name, part, self._skeleton, domain, version))
+            if (target := in_use.get(domain, version)) != version:
+                report.add(_converted(name, part, self._skeleton, domain, version, target))
         if name not in self._reported:
             self._report.add(report, name)
             self._reported.add(name)
         for domain, version in (versions_of(part.proto) | used).items():
             versions.setdefault(domain, in_use.get(domain, version))
-        versions.setdefault("", default_opset(self._model))
+        versions.setdefault("", in_use.get("", ANY_DEFAULT_OPSET))
         set_versions(self._model, versions)
         follow_imports(part.proto, versions)
 
@@ -202,8 +202,9 @@ class Graft:
         return body
 
 
-def _converted(name: str, part: Skeleton, host: Skeleton, domain: str, own: int) -> Report:
-    target = versions_with_functions(host.proto)[domain]
+def _converted(
+    name: str, part: Skeleton, host: Skeleton, domain: str, own: int, target: int
+) -> Report:
     if schemas.newest_version(domain) is None:
         raise LinkError(
             f"{name} uses version {own} of the custom domain {domain!r}, and the model "
