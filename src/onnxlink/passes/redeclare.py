@@ -10,12 +10,7 @@ from onnxlink.graph import types
 from onnxlink.graph.calls import CallGraph, callee_id
 from onnxlink.graph.edit import copy_of
 from onnxlink.graph.index import Index
-from onnxlink.graph.walk import (
-    all_nodes,
-    declarations,
-    subgraphs,
-    with_inner_nodes,
-)
+from onnxlink.graph.walk import all_nodes, declarations, subgraphs, with_inner_nodes
 from onnxlink.infer import declared
 from onnxlink.infer.facts import Facts
 from onnxlink.infer.rules import SHAPE_READERS

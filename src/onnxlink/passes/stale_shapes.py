@@ -14,10 +14,7 @@ from onnxlink._report import Report
 from onnxlink._text import counted
 from onnxlink.fast import NameScan
 from onnxlink.graph import types
-from onnxlink.graph.walk import (
-    by_name,
-    subgraphs,
-)
+from onnxlink.graph.walk import by_name, subgraphs
 from onnxlink.infer import declared
 from onnxlink.infer.context import Context
 from onnxlink.infer.facts import Facts
